@@ -1,0 +1,4 @@
+//! The core: every decision, with no I/O and no clock. Its parts take `(state, observation, now)` and return actions.
+
+pub mod selector;
+pub mod settings;

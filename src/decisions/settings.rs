@@ -1,0 +1,144 @@
+//! The validated settings. `config/` builds them from files; everything else only reads them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::selector::Selector;
+
+/// The label that tells other software that this node is about to go down.
+pub const PENDING_RESTART: &str = "drainhold/pending-restart";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub budget: Duration,
+    pub dry_run: bool,
+    pub cluster: ClusterSettings,
+    pub node: NodeSettings,
+    pub pods: PodSettings,
+    pub volumes: VolumeSettings,
+    pub metrics: MetricSettings,
+}
+
+/// Where the cluster is. What is `None` is discovered.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterSettings {
+    pub kubeconfig: Option<PathBuf>,
+    pub node_name: Option<String>,
+    pub kubelet_root: Option<PathBuf>,
+    pub unreachable_after: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSettings {
+    pub cordon: bool,
+    pub lead_time: Duration,
+    pub restore: bool,
+    pub labels: BTreeMap<String, LabelValues>,
+}
+
+/// With no `leaving` value the label is removed while leaving; with no `running` value it is never seeded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LabelValues {
+    pub running: Option<String>,
+    pub leaving: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSettings {
+    pub give_up_after: Duration,
+    pub blocked: Blocked,
+    pub unowned: EvictOrSkip,
+    pub local_data: EvictOrSkip,
+    /// The first match wins.
+    pub rules: Vec<Rule>,
+}
+
+/// What becomes of a pod whose eviction was refused until it was given up on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Blocked {
+    Delete,
+    Skip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EvictOrSkip {
+    Evict,
+    Skip,
+}
+
+/// Matches a pod when both the namespaces and the selector do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rule {
+    /// Empty for every namespace.
+    pub namespaces: Vec<String>,
+    pub selector: Selector,
+    pub action: Option<PodAction>,
+    pub order: Option<i32>,
+}
+
+/// What a rule, or the `drainhold/action` annotation, can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PodAction {
+    Evict,
+    Skip,
+    /// Wait for the pod to finish by itself.
+    Wait,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct VolumeSettings {
+    pub wait: bool,
+    /// The end of the budget that is kept for unmount and detach.
+    pub reserve: Duration,
+    pub poll_interval: Duration,
+    pub early_release: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetricSettings {
+    /// The folder that node_exporter's textfile collector reads.
+    pub directory: PathBuf,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let budget = Duration::from_secs(300);
+        let pending = LabelValues { running: Some("false".into()), leaving: Some("true".into()) };
+        Self {
+            budget,
+            dry_run: false,
+            cluster: ClusterSettings {
+                kubeconfig: None,
+                node_name: None,
+                kubelet_root: None,
+                unreachable_after: Duration::from_secs(20),
+            },
+            node: NodeSettings {
+                cordon: true,
+                lead_time: Duration::ZERO,
+                restore: true,
+                labels: BTreeMap::from([(PENDING_RESTART.into(), pending)]),
+            },
+            pods: PodSettings {
+                give_up_after: Duration::from_secs(90),
+                blocked: Blocked::Delete,
+                unowned: EvictOrSkip::Skip,
+                local_data: EvictOrSkip::Evict,
+                rules: Vec::new(),
+            },
+            volumes: VolumeSettings {
+                wait: true,
+                reserve: budget / 4,
+                poll_interval: Duration::from_millis(100),
+                early_release: false,
+            },
+            metrics: MetricSettings { directory: "/var/lib/drainhold/metrics".into() },
+        }
+    }
+}

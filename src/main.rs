@@ -1,0 +1,5 @@
+//! Drains a Kubernetes node before it shuts down, and restores it after boot.
+
+mod decisions;
+
+fn main() {}

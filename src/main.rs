@@ -1,5 +1,13 @@
 //! Drains a Kubernetes node before it shuts down, and restores it after boot.
 
+mod cli;
+mod cluster;
 mod decisions;
 
-fn main() {}
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    cli::Cli::parse().run()
+}

@@ -1,0 +1,4 @@
+//! Kubernetes. It reports what it saw in the core's types, and decides nothing.
+
+pub mod api;
+mod transport;

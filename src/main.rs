@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod decisions;
+mod host;
 
 use std::process::ExitCode;
 

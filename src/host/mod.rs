@@ -1,0 +1,3 @@
+//! This machine. It reports what it saw in the core's types, and decides nothing.
+
+pub mod kubelet;

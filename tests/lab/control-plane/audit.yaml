@@ -1,0 +1,9 @@
+# The API server's own record of who evicted or deleted a pod, or changed a node, with the request and the answer's code.
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: None, users: [admin]}
+  - {level: Request, verbs: [create], resources: [{resources: [pods/eviction]}]}
+  - {level: Request, verbs: [delete], resources: [{resources: [pods]}]}
+  - {level: Request, verbs: [patch, update], resources: [{resources: [nodes]}]}

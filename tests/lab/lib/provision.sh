@@ -1,0 +1,87 @@
+# shellcheck shell=bash
+# What the lab fetches, once: tools for the host, Kubernetes, and the nodes' root file system.
+
+HOST_PACKAGES=(systemd-container mmdebstrap debian-archive-keyring iproute2 jq openssl curl python3)
+# etcd runs on the host, but comes from here: a host package would start one at every boot, and Ubuntu's is too old.
+NODE_PACKAGES=systemd,systemd-sysv,dbus,containerd,runc,busybox-static,iproute2,procps,mount,jq,curl,python3-grpcio,python3-dbus,etcd-server
+PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
+
+rootfs() { echo "$DIR/rootfs-$(cksum <<<"$NODE_PACKAGES" | cut -d' ' -f1)"; }
+
+provision() {
+  lock provision
+  if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${HOST_PACKAGES[@]}" 2>&1 | sort -u)" != installed ]; then
+    say "installing ${HOST_PACKAGES[*]}"
+    apt-get update -qq >&2
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${HOST_PACKAGES[@]}" >&2
+  fi
+  fetch_kubernetes >/dev/null
+  [ -d "$(rootfs)" ] || build_rootfs
+}
+
+fetch_kubernetes() { # Prints the folder that holds the programs.
+  local home=$DIR/kubernetes-$VERSION program
+  local bin=${LAB_KUBERNETES_BIN:-$home/bin}
+  [[ $VERSION =~ ^1\.[0-9]+\.[0-9]+$ ]] || die "LAB_KUBERNETES is '$VERSION': give a version such as 1.34.3"
+  if [ -z "${LAB_KUBERNETES_BIN:-}" ] && [ ! -d "$bin" ]; then
+    # Fetched beside its place and then moved, so that an interrupted fetch is never taken for a whole one.
+    rm -rf "$home.part"
+    if command -v micromamba >/dev/null; then
+      say "fetching Kubernetes $VERSION from conda-forge"
+      micromamba create -q -y -p "$home.part" -c conda-forge "kubernetes-server=$VERSION" "kubernetes-client=$VERSION" >&2
+    else
+      download_release "$home.part/bin"
+    fi
+    mv -T "$home.part" "$home"
+  fi
+  for program in "${PROGRAMS[@]}"; do
+    [ -x "$bin/$program" ] || die "$bin has no program $program"
+  done
+  readlink -f "$bin"
+}
+
+download_release() { # FOLDER
+  local from program expected
+  from=${LAB_KUBERNETES_URL:-https://dl.k8s.io/release}/v$VERSION/bin/linux/$(dpkg --print-architecture)
+  say "fetching Kubernetes $VERSION from $from"
+  mkdir -p "$1"
+  for program in "${PROGRAMS[@]}"; do
+    curl -fsSL --retry 3 -o "$1/$program" "$from/$program" || die "could not fetch $from/$program"
+    expected=$(curl -fsSL --retry 3 "$from/$program.sha256") || die "could not fetch $from/$program.sha256"
+    [ "$(sha256sum <"$1/$program" | cut -c-64)" = "${expected:0:64}" ] || die "$from/$program does not match its checksum"
+    chmod +x "$1/$program"
+  done
+}
+
+build_rootfs() {
+  local root mirror
+  root=$(rootfs)
+  # A Debian host's own mirror; anywhere else, mmdebstrap's default.
+  # shellcheck disable=SC2016
+  mirror=${LAB_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | grep -m1 ^http || true)}
+  say "building the nodes' Debian 12 in $root"
+  rm -rf --one-file-system "$root.part"
+  mmdebstrap --quiet --variant=apt --include="$NODE_PACKAGES" --dpkgopt=force-unsafe-io \
+    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg bookworm "$root.part" ${mirror:+"$mirror"}
+  build_image "$root.part"
+  # Done here once, so that no node does it at its first boot.
+  chroot "$root.part" ldconfig
+  touch "$root.part/etc/.updated" "$root.part/var/.updated"
+  mv -T "$root.part" "$root"
+}
+
+build_image() { # ROOT: the one container image, localhost/box:1, is busybox. It is the pause image too.
+  local work applet
+  work=$(mktemp -d)
+  mkdir -p "$work/fs/bin"
+  cp "$1/bin/busybox" "$work/fs/bin/"
+  # Few links, since each container gets a copy of the image. The shell finds the other applets by itself.
+  for applet in sh sleep chroot cat test true false; do ln -s busybox "$work/fs/bin/$applet"; done
+  tar -C "$work/fs" -cf "$work/layer.tar" .
+  jq -n --arg id "sha256:$(sha256sum <"$work/layer.tar" | cut -c-64)" --arg arch "$(dpkg --print-architecture)" \
+    '{architecture: $arch, os: "linux", rootfs: {type: "layers", diff_ids: [$id]},
+      config: {Env: ["PATH=/bin"], Cmd: ["sh", "-c", "trap exit TERM; sleep inf & wait"]}}' >"$work/config.json"
+  echo '[{"Config":"config.json","RepoTags":["localhost/box:1"],"Layers":["layer.tar"]}]' >"$work/manifest.json"
+  tar -C "$work" -cf "$1/opt/box.tar" manifest.json config.json layer.tar
+  rm -rf "$work"
+}

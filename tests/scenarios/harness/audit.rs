@@ -1,0 +1,70 @@
+//! The API server's audit log: what was really asked of it, and what it answered.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::{Lab, Node};
+
+#[derive(Debug)]
+pub struct Request {
+    /// When it arrived, in seconds since 1970.
+    pub time: f64,
+    pub user: String,
+    pub code: u64,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn accepted(&self) -> bool {
+        self.code < 300
+    }
+
+    /// The grace period that an eviction or a deletion asked for.
+    pub fn grace(&self) -> Option<u64> {
+        self.body["deleteOptions"]["gracePeriodSeconds"].as_u64().or(self.body["gracePeriodSeconds"].as_u64())
+    }
+}
+
+impl Lab {
+    /// Leaves out the requests of admins and kubelets, and dry runs.
+    fn requests(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Request> {
+        let log = fs::read_to_string(self.share.folder().join("log/audit.log")).unwrap();
+        let lines = log.lines().filter(|line| line.contains(&self.share.id) && !line.contains("dryRun"));
+        let entries = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let by_kubelet = |entry: &Value| entry["userAgent"].as_str().is_some_and(|agent| agent.starts_with("kubelet/"));
+        let request = |entry: Value| {
+            let time: jiff::Timestamp = entry["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap();
+            Request {
+                time: time.as_duration().as_secs_f64(),
+                user: entry["user"]["username"].as_str().unwrap().to_owned(),
+                code: entry["responseStatus"]["code"].as_u64().unwrap(),
+                body: entry["requestObject"].clone(),
+            }
+        };
+        entries.filter(|entry| !by_kubelet(entry) && wanted(entry)).map(request).collect()
+    }
+
+    fn pod_requests(&self, verb: &str, name: &str) -> Vec<Request> {
+        self.requests(|entry| {
+            let pod = &entry["objectRef"];
+            let named = pod["name"].as_str().is_some_and(|full| full.starts_with(name));
+            entry["verb"] == verb && pod["namespace"] == self.namespace() && named
+        })
+    }
+
+    /// Every attempt to evict a pod whose name starts so.
+    pub fn evictions(&self, pod: &str) -> Vec<Request> {
+        self.pod_requests("create", pod)
+    }
+
+    /// Every attempt to delete a pod whose name starts so.
+    pub fn deletions(&self, pod: &str) -> Vec<Request> {
+        self.pod_requests("delete", pod)
+    }
+
+    /// Every attempt to change the Node, apart from its status.
+    pub fn patches(&self, node: &Node) -> Vec<Request> {
+        self.requests(|entry| entry["objectRef"]["resource"] == "nodes" && entry["objectRef"]["name"] == node.name())
+    }
+}

@@ -1,0 +1,36 @@
+//! The vocabulary of the scenarios. A scenario starts with `use crate::harness::*` and `Lab::new()`.
+
+mod actors;
+mod api;
+mod audit;
+mod lab;
+mod node;
+mod pod;
+mod process;
+mod product;
+mod storage;
+mod timeline;
+mod wait;
+
+pub use actors::{Actor, Webhook};
+pub use api::Api;
+pub use audit::Request;
+pub use lab::Lab;
+pub use node::{Link, Node};
+pub use pod::Pod;
+pub use process::Output;
+pub use product::{PENDING_RESTART, Report, package};
+pub use serde_json::{Value, json};
+pub use storage::{Kind, Volume};
+pub use timeline::Timeline;
+pub use wait::{eventually, eventually_some, throughout};
+
+/// A file of this checkout.
+pub fn source(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The elements of a JSON array; none if it is absent.
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}

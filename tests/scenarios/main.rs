@@ -1,0 +1,9 @@
+//! The installed package on booted nodes of the lab. Needs root and a .deb: see tests/lab/README.md.
+
+// Clippy's allowance for tests doesn't reach their helpers.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+pub mod harness;
+
+mod lab_downloads;
+mod reboot;

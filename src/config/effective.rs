@@ -1,0 +1,77 @@
+//! The settings in force, written out in the shape of a settings file.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::duration;
+use crate::decisions::settings::{Rule, Settings};
+
+/// A settings file that reads back as `settings`.
+pub fn to_toml(settings: &Settings) -> Result<String, toml::ser::Error> {
+    let mut tree = tree(settings, |value| duration::show(value).into());
+    drop_nulls(&mut tree);
+    toml::to_string(&tree)
+}
+
+/// The same for scripts: durations are seconds, and what is not set is null.
+pub fn to_json(settings: &Settings) -> Value {
+    tree(settings, |value| value.as_secs_f64().into())
+}
+
+fn tree(settings: &Settings, time: fn(Duration) -> Value) -> Value {
+    let Settings { budget, dry_run, cluster, node, pods, volumes, metrics } = settings;
+    // A default label that is no longer among the settings was removed with `= false`.
+    let defaults = Settings::default().node.labels.into_keys().map(|key| (key, Value::Bool(false)));
+    let set = node.labels.iter().map(|(key, is)| (key.clone(), json!({"running": is.running, "leaving": is.leaving})));
+    let rule = |rule: &Rule| {
+        json!({
+            "namespace": (!rule.namespaces.is_empty()).then_some(&rule.namespaces),
+            "selector": rule.selector.to_string(),
+            "action": rule.action,
+            "order": rule.order,
+        })
+    };
+    json!({
+        "budget": time(*budget),
+        "dry_run": dry_run,
+        "cluster": {
+            "kubeconfig": cluster.kubeconfig.as_ref().map(|path| path.to_string_lossy()),
+            "node_name": cluster.node_name,
+            "kubelet_root": cluster.kubelet_root.as_ref().map(|path| path.to_string_lossy()),
+            "unreachable_after": time(cluster.unreachable_after),
+        },
+        "node": {
+            "cordon": node.cordon,
+            "lead_time": time(node.lead_time),
+            "restore": node.restore,
+            "labels": defaults.chain(set).collect::<Map<_, _>>(),
+        },
+        "pods": {
+            "give_up_after": time(pods.give_up_after),
+            "blocked": pods.blocked,
+            "unowned": pods.unowned,
+            "local_data": pods.local_data,
+            "rule": pods.rules.iter().map(rule).collect::<Vec<_>>(),
+        },
+        "volumes": {
+            "wait": volumes.wait,
+            "reserve": time(volumes.reserve),
+            "poll_interval": time(volumes.poll_interval),
+            "early_release": volumes.early_release,
+        },
+        "metrics": {"directory": metrics.directory.to_string_lossy()},
+    })
+}
+
+/// TOML has no null.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(table) => {
+            table.retain(|_, value| !value.is_null());
+            table.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,222 @@
+//! Lays each file over the defaults, key by key, and then checks the keys against each other.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use toml::de::{DeTable, DeValue};
+
+use super::Source;
+use super::duration::show;
+use super::error::{Error, Place};
+use super::field::Field;
+use crate::decisions::selector::{check_label_key, check_label_value, is_domain};
+use crate::decisions::settings::{LabelValues, Rule, Settings};
+
+/// No deadline can overflow below this.
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const ANY_WAIT: RangeInclusive<Duration> = Duration::ZERO..=DAY;
+const SOME_WAIT: RangeInclusive<Duration> = Duration::from_secs(1)..=DAY;
+const POLL: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(10);
+
+/// Every table and its keys, for suggestions. A test holds it to what is accepted, sampled and documented.
+pub(super) const KEYS: &[(&str, &[&str])] = &[
+    ("", &["budget", "dry_run", "cluster", "node", "pods", "volumes", "metrics"]),
+    ("cluster", &["kubeconfig", "node_name", "kubelet_root", "unreachable_after"]),
+    ("node", &["cordon", "lead_time", "restore", "labels"]),
+    ("node.labels.NAME", &["running", "leaving"]),
+    ("pods", &["give_up_after", "blocked", "unowned", "local_data", "rule"]),
+    ("pods.rule", &["namespace", "selector", "action", "order"]),
+    ("volumes", &["wait", "reserve", "poll_interval", "early_release"]),
+    ("metrics", &["directory"]),
+];
+
+#[derive(Default)]
+struct Merged<'a> {
+    settings: Settings,
+    reserve_set: Option<Place<'a>>,
+    lead_time_set: Option<Place<'a>>,
+}
+
+pub(super) fn merge(files: &[Source]) -> Result<Settings, Error> {
+    let mut merged = Merged::default();
+    for source in files {
+        let document = DeTable::parse(&source.text).map_err(|error| Error::syntax(source, &error))?;
+        let value = &DeValue::Table(document.into_inner());
+        merged.table("", &Field { place: Place { source, offset: 0, key: String::new() }, value })?;
+    }
+    merged.finish()
+}
+
+impl<'a> Merged<'a> {
+    fn table(&mut self, table: &str, field: &Field<'a, '_>) -> Result<(), Error> {
+        field.entries()?.iter().try_for_each(|(name, field)| self.set(table, name, field))
+    }
+
+    fn set(&mut self, table: &str, name: &str, field: &Field<'a, '_>) -> Result<(), Error> {
+        let Settings { budget, dry_run, cluster, node, pods, volumes, metrics } = &mut self.settings;
+        match (table, name) {
+            ("", "budget") => *budget = field.duration(SOME_WAIT)?,
+            ("", "dry_run") => *dry_run = field.flag()?,
+            ("", "cluster" | "node" | "pods" | "volumes" | "metrics") => self.table(name, field)?,
+            ("cluster", "kubeconfig") => cluster.kubeconfig = field.unless_empty(Field::path)?,
+            ("cluster", "node_name") => cluster.node_name = field.unless_empty(node_name)?,
+            ("cluster", "kubelet_root") => cluster.kubelet_root = field.unless_empty(Field::path)?,
+            ("cluster", "unreachable_after") => cluster.unreachable_after = field.duration(SOME_WAIT)?,
+            ("node", "cordon") => node.cordon = field.flag()?,
+            ("node", "lead_time") => {
+                node.lead_time = field.duration(ANY_WAIT)?;
+                self.lead_time_set = Some(field.place.clone());
+            }
+            ("node", "restore") => node.restore = field.flag()?,
+            ("node", "labels") => {
+                for (key, field) in field.entries()? {
+                    match label(key, &field)? {
+                        Some(values) => node.labels.insert(key.into(), values),
+                        None => node.labels.remove(key),
+                    };
+                }
+            }
+            ("pods", "give_up_after") => pods.give_up_after = field.duration(ANY_WAIT)?,
+            ("pods", "blocked") => pods.blocked = field.choice()?,
+            ("pods", "unowned") => pods.unowned = field.choice()?,
+            ("pods", "local_data") => pods.local_data = field.choice()?,
+            ("pods", "rule") => {
+                let earlier = std::mem::take(&mut pods.rules);
+                pods.rules =
+                    field.items().iter().map(rule).chain(earlier.into_iter().map(Ok)).collect::<Result<_, _>>()?;
+            }
+            ("volumes", "wait") => volumes.wait = field.flag()?,
+            ("volumes", "reserve") => {
+                volumes.reserve = field.duration(ANY_WAIT)?;
+                self.reserve_set = Some(field.place.clone());
+            }
+            ("volumes", "poll_interval") => volumes.poll_interval = field.duration(POLL)?,
+            ("volumes", "early_release") => volumes.early_release = field.flag()?,
+            ("metrics", "directory") => metrics.directory = field.path()?,
+            _ => return Err(unknown(table, name, field)),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Settings, Error> {
+        let mut settings = self.settings;
+        let (budget, reserve, lead_time) = (settings.budget, settings.volumes.reserve, settings.node.lead_time);
+        match self.reserve_set {
+            Some(place) if reserve > budget => {
+                return Err(place.error(format_args!(
+                    "{} is longer than the budget of {}",
+                    show(reserve),
+                    show(budget)
+                )));
+            }
+            Some(_) => {}
+            None => settings.volumes.reserve = budget / 4,
+        }
+        match self.lead_time_set {
+            Some(place) if lead_time >= budget => Err(place.error(format_args!(
+                "{} leaves nothing of the budget of {} to drain in",
+                show(lead_time),
+                show(budget)
+            ))),
+            _ => Ok(settings),
+        }
+    }
+}
+
+/// The kubelet lowercases the name that it is given, so a host's own spelling is as good.
+fn node_name(field: &Field) -> Result<String, Error> {
+    let name = field.text("a node's name")?.to_lowercase();
+    if is_domain(&name) { Ok(name) } else { Err(field.expected("a node's name: letters, digits, `-` and `.`")) }
+}
+
+/// `None` for `= false`, which removes the entry.
+fn label(key: &str, field: &Field) -> Result<Option<LabelValues>, Error> {
+    check_label_key(key).map_err(|cause| field.place.error(cause))?;
+    if field.flag() == Ok(false) {
+        return Ok(None);
+    }
+    if !field.value.is_table() {
+        return Err(field.expected(r#"{ running = "...", leaving = "..." }, or false to remove the entry"#));
+    }
+    if !kubelet_may_set(key) {
+        return Err(field.place.error(
+            "the kubelet's credential may not set labels under kubernetes.io or k8s.io, except those under \
+             node.kubernetes.io and kubelet.kubernetes.io",
+        ));
+    }
+    let mut values = LabelValues::default();
+    for (name, field) in field.entries()? {
+        let slot = match name {
+            "running" => &mut values.running,
+            "leaving" => &mut values.leaving,
+            _ => return Err(unknown("node.labels.NAME", name, &field)),
+        };
+        let value = field.text("a label's value")?;
+        check_label_value(&value).map_err(|cause| field.place.error(cause))?;
+        *slot = Some(value);
+    }
+    Ok(Some(values))
+}
+
+/// The rule of the API server's NodeRestriction admission. One label that breaks it fails the whole patch.
+fn kubelet_may_set(key: &str) -> bool {
+    let Some((prefix, _)) = key.split_once('/') else { return true };
+    let under = |domain: &str| prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    under("node.kubernetes.io") || under("kubelet.kubernetes.io") || !(under("kubernetes.io") || under("k8s.io"))
+}
+
+fn rule(field: &Field) -> Result<Rule, Error> {
+    let mut rule = Rule::default();
+    for (name, field) in field.entries()? {
+        match name {
+            "namespace" => rule.namespaces = namespaces(&field)?,
+            "selector" => {
+                let text = field.text(r#"a selector such as "app=db, tier in (a, b)""#)?;
+                rule.selector =
+                    text.parse().map_err(|cause| field.place.error(format_args!("in {text:?}: {cause}")))?;
+            }
+            "action" => rule.action = Some(field.choice()?),
+            "order" => rule.order = Some(field.integer()?),
+            _ => return Err(unknown("pods.rule", name, &field)),
+        }
+    }
+    if rule.action.is_none() && rule.order.is_none() {
+        return Err(field.place.error("a rule needs an `action`, an `order`, or both"));
+    }
+    Ok(rule)
+}
+
+fn namespaces(field: &Field) -> Result<Vec<String>, Error> {
+    const WHAT: &str = r#"a namespace's name, or a list such as ["a", "b"]"#;
+    let name = |item: &Field| {
+        let name = item.text(WHAT)?;
+        if name.len() <= 63 && !name.contains('.') && is_domain(&name) { Ok(name) } else { Err(item.expected(WHAT)) }
+    };
+    let names = field.items().iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    if names.is_empty() {
+        return Err(field.place.error("the list is empty; to match every namespace, leave the key out"));
+    }
+    Ok(names)
+}
+
+/// Names the nearest right key. It may be in another table: a line added at the end of a file lands in the last one.
+fn unknown(table: &str, name: &str, field: &Field) -> Error {
+    // Comparing takes time in proportion to the length, and no key is as long as this.
+    let typed: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
+    let likeness = |home: &str, key: &str| {
+        // A key of this table wins a near tie.
+        strsim::jaro_winkler(&typed, key) + if home == table { 0.05 } else { 0.0 }
+    };
+    let all = KEYS.iter().flat_map(|(home, keys)| keys.iter().map(move |key| (likeness(home, key), *home, *key)));
+    let hint = match all.filter(|(likeness, ..)| *likeness > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((_, home, key)) if home == table => format!("did you mean `{key}`?"),
+        Some((_, "", key)) => format!("did you mean `{key}`, at the top of the file before any [table]?"),
+        Some((_, "pods.rule", key)) => format!("did you mean `{key}`, under [[pods.rule]]?"),
+        Some((_, home, key)) => format!("did you mean `{key}`, under [{home}]?"),
+        None => {
+            let keys = KEYS.iter().find(|(home, _)| *home == table).map(|(_, keys)| keys.join(", "));
+            format!("the keys here are {}", keys.unwrap_or_default())
+        }
+    };
+    field.place.error(format_args!("unknown key; {hint}"))
+}

@@ -1,0 +1,261 @@
+use std::time::Duration;
+
+use super::merge::KEYS;
+use super::*;
+use crate::decisions::settings::{Blocked, EvictOrSkip, LabelValues, PENDING_RESTART, PodAction};
+
+const SAMPLE: &str = include_str!("../../config/config.toml");
+
+const EVERYTHING: &str = r#"budget = "90s"
+dry_run = true
+[cluster]
+kubeconfig = "/k/config"
+node_name = "Worker-3"
+kubelet_root = "/data/kubelet root"
+unreachable_after = 7
+[node]
+cordon = false
+lead_time = "2s"
+restore = false
+[node.labels]
+"drainhold/pending-restart" = false
+ready = { running = "true", leaving = "1" }
+[pods]
+give_up_after = "3s"
+blocked = "skip"
+unowned = "evict"
+local_data = "skip"
+[[pods.rule]]
+namespace = ["a", "b"]
+selector = "app in (x, y)"
+action = "wait"
+order = -5
+[volumes]
+wait = false
+reserve = "4s"
+poll_interval = 0.25
+early_release = true
+[metrics]
+directory = "/m"
+"#;
+
+fn read(texts: &[&str]) -> Result<Settings, Error> {
+    let source = |(index, text): (usize, &&str)| Source { path: format!("{index}.toml"), text: text.to_string() };
+    Sources { files: texts.iter().enumerate().map(source).collect() }.settings()
+}
+
+fn folder(files: &[(&str, &[u8])]) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir(dir.path().join("config.d")).unwrap();
+    files.iter().for_each(|(name, bytes)| fs::write(dir.path().join(name), bytes).unwrap());
+    dir
+}
+
+fn sample_without(prefixes: &[&str]) -> String {
+    let bare = |line: &'static str| prefixes.iter().find_map(|prefix| line.strip_prefix(prefix)).unwrap_or(line);
+    let is_prose = |line: &&str| line.starts_with("# ") || (line.starts_with("#>") && !prefixes.contains(&"#>"));
+    SAMPLE.lines().filter(|line| !is_prose(line)).map(bare).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn every_key_reaches_its_setting() {
+    let Settings { budget, dry_run, cluster, node, pods, volumes, metrics } = read(&[EVERYTHING]).unwrap();
+    let times = [budget, cluster.unreachable_after, node.lead_time, pods.give_up_after, volumes.reserve];
+    assert_eq!(times, [90, 7, 2, 3, 4].map(Duration::from_secs));
+    assert_eq!(volumes.poll_interval, Duration::from_millis(250));
+    assert!(dry_run && !node.cordon && !node.restore && !volumes.wait && volumes.early_release);
+    assert_eq!(cluster.kubeconfig, Some("/k/config".into()));
+    assert_eq!(cluster.node_name, Some("worker-3".into()));
+    assert_eq!(cluster.kubelet_root, Some("/data/kubelet root".into()));
+    let ready = LabelValues { running: Some("true".into()), leaving: Some("1".into()) };
+    assert_eq!(node.labels, [("ready".into(), ready)].into());
+    assert_eq!((pods.blocked, pods.unowned, pods.local_data), (Blocked::Skip, EvictOrSkip::Evict, EvictOrSkip::Skip));
+    let [rule] = pods.rules.as_slice() else { panic!("{:?}", pods.rules) };
+    assert_eq!(rule.namespaces, ["a", "b"]);
+    assert_eq!(rule.selector, "app in (x,y)".parse().unwrap());
+    assert_eq!((rule.action, rule.order), (Some(PodAction::Wait), Some(-5)));
+    assert_eq!(metrics.directory, Path::new("/m"));
+}
+
+#[test]
+fn a_file_as_people_save_and_type_it_reads_like_the_clean_one() {
+    let clean = read(&[EVERYTHING]);
+    let mut variants = vec![format!("\u{feff}{EVERYTHING}"), EVERYTHING.replace('\n', "\r\n")];
+    for budget in ["90", "90.0", r#""90""#, r#""90S""#, r#""1m30s""#, r#""1.5m""#, r#""1 min 30 s""#] {
+        variants.push(EVERYTHING.replace(r#""90s""#, budget));
+    }
+    for (from, to) in [
+        (r#"running = "true""#, "running = true"),
+        (r#"leaving = "1""#, "leaving = 1"),
+        ("dry_run = true", r#"dry_run = "True""#),
+        (r#""skip""#, r#"" Skip ""#),
+        ("-5", r#""-5""#),
+        ("[[pods.rule]]", "[pods.rule]"),
+    ] {
+        assert!(EVERYTHING.contains(from));
+        variants.push(EVERYTHING.replace(from, to));
+    }
+    variants.iter().for_each(|variant| assert_eq!(read(&[variant]), clean, "{variant}"));
+}
+
+#[test]
+fn a_wrong_setting_is_refused_with_its_line_key_and_cause() {
+    for (text, message) in [
+        ("\n\nbuget = 5", "0.toml:3: buget: unknown key; did you mean `budget`?"),
+        ("dry-run = true", ":1: dry-run: unknown key; did you mean `dry_run`?"),
+        ("[volume]", ":1: volume: unknown key; did you mean `volumes`?"),
+        ("[[pods.rules]]", "pods.rules: unknown key; did you mean `rule`?"),
+        ("[metrics]\ndry_run = true", ":2: metrics.dry_run: unknown key; did you mean `dry_run`, at the top"),
+        ("reserve = 5", "did you mean `reserve`, under [volumes]?"),
+        ("[metrics]\nxyz = 1", "unknown key; the keys here are directory"),
+        ("[node.labels]\na = { runing = 1 }", "node.labels.a.runing: unknown key; did you mean `running`?"),
+        ("# note\r\nbudget = 5m\r\n", "0.toml:2: budget: not valid TOML"),
+        ("budget = 1\nbudget = 2", ":2: budget: not valid TOML: duplicate key"),
+        ("budget = 'soon'", r#"budget: "soon" is not a duration"#),
+        ("budget = 0", "budget: must be from 1s to 24h, not 0s"),
+        ("budget = 9223372036854775807", "budget: must be from 1s to 24h"),
+        ("budget = [1]", "budget: expected a duration, not a list"),
+        ("volumes.poll_interval = 0", "must be from 10ms to 10s"),
+        ("volumes.poll_interval = 100", "must be from 10ms to 10s, not 1m40s"),
+        ("dry_run = 'maybe'", r#"dry_run: expected true or false, not "maybe""#),
+        ("node = 'worker-3'", "node: expected a table"),
+        ("pods.blocked = 'evict'", "pods.blocked: unknown value `evict`, expected `delete` or `skip`"),
+        ("cluster.kubeconfig = '~/.kube/config'", "is not an absolute path"),
+        ("cluster.node_name = 'a/b'", "expected a node's name"),
+        ("budget = 60\nvolumes.reserve = 61", ":2: volumes.reserve: 1m1s is longer than the budget of 1m"),
+        ("node.lead_time = '5m'", "node.lead_time: 5m leaves nothing of the budget of 5m"),
+        ("node.labels.a = 'x'", "node.labels.a: expected { running"),
+        ("node.labels.'a b' = {}", r#""a b" is not a label's name"#),
+        ("node.labels.a.leaving = 'x y'", r#""x y" is not a label's value"#),
+        ("[[pods.rule]]\norder = 1\n[[pods.rule]]\nnamespace = 'a'", ":3: pods.rule: a rule needs an `action`"),
+        ("[[pods.rule]]\nselector = 'a in (b'", r#":2: pods.rule.selector: in "a in (b": expected `,` or `)`"#),
+        ("[[pods.rule]]\nnamespace = 'a, b'", "pods.rule.namespace: expected a namespace's name, or a list"),
+        ("[[pods.rule]]\nnamespace = []", "the list is empty"),
+        ("[[pods.rule]]\norder = 4294967296", "expected a whole number"),
+    ] {
+        let error = read(&[text]).unwrap_err().to_string();
+        assert!(error.contains(message), "{text}\n{error}");
+    }
+}
+
+#[test]
+fn only_labels_that_the_kubelet_may_set_are_accepted() {
+    let with = |key: &str| read(&[&format!("node.labels.'{key}'.leaving = true")]);
+    for key in
+        ["node.kubernetes.io/a", "x.kubelet.kubernetes.io/a", "notkubernetes.io/a", "kubernetes.io", "x-k8s.io/a"]
+    {
+        assert!(with(key).unwrap().node.labels.contains_key(key));
+    }
+    for key in ["kubernetes.io/a", "node-role.kubernetes.io/a", "mynode.kubernetes.io/a", "k8s.io/a", "x.k8s.io/a"] {
+        assert!(with(key).unwrap_err().to_string().contains("the kubelet's credential may not set"), "{key}");
+    }
+}
+
+#[test]
+fn a_message_is_one_short_line_whatever_the_file_holds() {
+    for text in [r#""\u001b[2J\n" = 1"#.to_owned(), r#"pods.blocked = "\n\u0007""#.into(), "x".repeat(100_000)] {
+        let error = read(&[&text]).unwrap_err().to_string();
+        assert!(error.len() < 2000 && !error.contains(char::is_control), "{error:?}");
+    }
+}
+
+#[test]
+fn a_later_files_keys_win_and_its_rules_come_first() {
+    let later = "budget = 200\ncluster.node_name = ''\nnode.labels.ready.leaving = 'no'\n\
+                 [[pods.rule]]\norder = 1\n[[pods.rule]]\norder = 2";
+    let settings = read(&[EVERYTHING, later]).unwrap();
+    assert_eq!((settings.budget.as_secs(), settings.dry_run, settings.cluster.node_name), (200, true, None));
+    assert_eq!(settings.node.labels["ready"], LabelValues { running: None, leaving: Some("no".into()) });
+    assert_eq!(settings.pods.rules.iter().filter_map(|rule| rule.order).collect::<Vec<_>>(), [1, 2, -5]);
+}
+
+#[test]
+fn the_reserve_is_judged_by_the_last_budget() {
+    let reserve = |texts: &[&str]| read(texts).map(|settings| settings.volumes.reserve.as_secs());
+    assert_eq!(reserve(&["budget = 100", "budget = 40"]), Ok(10));
+    assert_eq!(reserve(&["volumes.reserve = 400", "budget = 500"]), Ok(400));
+    assert!(reserve(&["volumes.reserve = 50", "budget = 40"]).unwrap_err().to_string().starts_with("0.toml:1:"));
+}
+
+#[test]
+fn a_folder_is_read_in_name_order_without_editors_leftovers() {
+    let dir = folder(&[
+        ("config.d/20-b.toml", b"budget = 30"),
+        ("config.d/10-a.toml", b"budget = 20\ndry_run = true"),
+        ("config.toml", b"budget = 10\ndry_run = false"),
+        ("config.d/30.toml~", b"junk"),
+        ("config.d/30.toml.dpkg-old", b"junk"),
+        ("config.d/.#30.toml", b"junk"),
+    ]);
+    let sources = Sources::read_dir(dir.path()).unwrap();
+    let settings = sources.settings().unwrap();
+    assert_eq!((settings.budget.as_secs(), settings.dry_run, sources.paths().count()), (30, true, 3));
+    assert_eq!(serde_json::from_str::<Sources>(&serde_json::to_string(&sources).unwrap()).unwrap(), sources);
+}
+
+#[test]
+fn no_file_is_needed() {
+    let settings = Sources::read_dir(&folder(&[]).path().join("absent")).unwrap().settings().unwrap();
+    assert_eq!(settings, Settings::default());
+    assert!(settings.node.labels.contains_key(PENDING_RESTART));
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_an_error_and_never_the_defaults() {
+    let error = |dir: tempfile::TempDir| Sources::read_dir(dir.path()).unwrap_err().to_string();
+    assert!(
+        error(folder(&[("config.toml", &vec![b'#'; (1 << 20) + 1])])).contains("config.toml: is larger than 1 MiB")
+    );
+    assert!(error(folder(&[("config.toml", b"\xff\xfeb\0")])).contains("is not UTF-8"));
+
+    let dangling = folder(&[]);
+    std::os::unix::fs::symlink("gone", dangling.path().join("config.toml")).unwrap();
+    assert!(error(dangling).contains("config.toml: No such file"));
+
+    let pipe = folder(&[]);
+    rustix::fs::mkfifoat(rustix::fs::CWD, pipe.path().join("config.d/a.toml"), rustix::fs::Mode::RUSR).unwrap();
+    assert!(error(pipe).contains("a.toml: is a pipe"));
+
+    assert!(Sources::read_file(Path::new("/dev/zero")).unwrap_err().to_string().contains("larger than 1 MiB"));
+}
+
+#[test]
+fn the_effective_settings_read_back_the_same() {
+    for text in ["", EVERYTHING, "node.labels.a = {}\n[[pods.rule]]\naction = 'skip'"] {
+        let settings = read(&[text]).unwrap();
+        assert_eq!(read(&[&effective::to_toml(&settings).unwrap()]), Ok(settings));
+    }
+}
+
+#[test]
+fn the_sample_changes_nothing_and_shows_the_true_defaults() {
+    assert_eq!(read(&[SAMPLE]), Ok(Settings::default()));
+    assert_eq!(read(&[&sample_without(&["#"])]), Ok(Settings::default()));
+}
+
+#[test]
+fn the_samples_examples_are_valid() {
+    let settings = read(&[&sample_without(&["#>", "#"])]).unwrap();
+    assert_eq!((settings.node.labels.len(), settings.pods.rules.len()), (3, 1));
+}
+
+#[test]
+fn every_setting_is_suggested_sampled_and_documented() {
+    fn names(value: &serde_json::Value) -> Vec<String> {
+        let nested = value.as_array().into_iter().flatten().flat_map(names);
+        let own = value.as_object().into_iter().flatten().flat_map(|(key, value)| [vec![key.clone()], names(value)]);
+        own.flatten().chain(nested).collect()
+    }
+    let mut settings = names(&effective::to_json(&read(&[EVERYTHING]).unwrap()));
+    settings.retain(|name| name != PENDING_RESTART && name != "ready");
+    settings.sort();
+    let mut keys: Vec<_> = KEYS.iter().flat_map(|(_, keys)| keys.iter().copied()).collect();
+    keys.sort();
+    assert_eq!(keys, settings);
+    let manual = include_str!("../../docs/settings.md");
+    for key in keys {
+        for text in [sample_without(&["#>", "#"]).as_str(), manual] {
+            assert!([" =", "]", "`"].iter().any(|end| text.contains(&format!("{key}{end}"))), "{key} in {text}");
+        }
+    }
+}

@@ -1,5 +1,8 @@
 //! The commands: a file each.
 
+mod generate;
+mod validate;
+
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,7 +31,13 @@ struct Common {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Check the settings offline, and print the effective ones
+    Validate(validate::Args),
+    /// Write the manual pages and shell completions
+    #[command(hide = true)]
+    Generate(generate::Args),
+}
 
 /// What a command answers, as its exit status.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,7 +72,10 @@ impl Cli {
     }
 
     async fn dispatch(self) -> anyhow::Result<Exit> {
-        match self.command {}
+        match self.command {
+            Command::Validate(args) => validate::run(&self.common, args),
+            Command::Generate(args) => generate::run(args),
+        }
     }
 }
 

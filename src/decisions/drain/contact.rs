@@ -1,0 +1,62 @@
+//! Whether the API server is of any use.
+
+use std::time::Duration;
+
+use crate::decisions::failure::Failure;
+use crate::decisions::protocol::Request;
+use crate::decisions::step::{Pace, Step};
+use crate::decisions::time::Moment;
+
+/// After this much quiet the server is asked for a sign of life: a watch with nothing to say looks like a dead one.
+const QUIET: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct Contact {
+    answered: Moment,
+    /// Since when the pods cannot be seen. A credential that may read the Node and nothing else is of no use.
+    blind: Option<Moment>,
+    ping: Pace,
+    pub last_failure: Option<Failure>,
+}
+
+impl Contact {
+    pub fn new(now: Moment) -> Self {
+        Self { answered: now, blind: Some(now), ..Self::default() }
+    }
+
+    /// A refusal of one request is an answer too, but not a refusal of the credential or a server's own trouble.
+    pub fn hear<T>(&mut self, result: &Result<T, Failure>, now: Moment) {
+        match result {
+            Err(failure) if !matches!(failure.code, Some(404 | 409 | 429)) => self.last_failure = Some(failure.clone()),
+            _ => self.answered = now,
+        }
+    }
+
+    pub fn pinged(&mut self, result: &Result<(), Failure>, now: Moment) {
+        self.hear(result, now);
+        match result {
+            Ok(()) => self.ping.answered(now),
+            Err(failure) => self.ping.failed(now, failure, Duration::from_secs(1)),
+        }
+    }
+
+    pub fn pods_listed(&mut self, now: Moment) {
+        (self.answered, self.blind) = (now, None);
+    }
+
+    pub fn pods_lost(&mut self, failure: Failure, now: Moment) {
+        self.blind = Some(self.blind.filter(|_| !failure.is_shedding_load()).unwrap_or(now));
+        self.hear::<()>(&Err(failure), now);
+    }
+
+    pub fn is_recent(&self, now: Moment) -> bool {
+        now.since(self.answered) < QUIET * 2
+    }
+
+    pub fn is_lost(&mut self, limit: Duration, step: &mut Step) -> bool {
+        if step.reached(self.answered + QUIET.min(limit / 4)) && self.ping.is_due(step) {
+            self.ping.ask(step, Request::Ping);
+        }
+        step.reached(self.blind.map_or(self.answered, |blind| blind.min(self.answered)) + limit)
+    }
+}

@@ -1,0 +1,125 @@
+//! Asks after VolumeAttachments. The kubelet's credential cannot watch them, and only their deletion proves a detach.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::ledger::Ledger;
+use super::roster::Roster;
+use crate::decisions::failure::Failure;
+use crate::decisions::protocol::{Attachment, Request};
+use crate::decisions::record::VolumeState;
+use crate::decisions::step::{Pace, Step};
+use crate::decisions::time::Moment;
+use crate::decisions::world::VolumeId;
+
+/// With no witness, a server must have been up this long before its "no relationship" is believed. The age of our
+/// connection is the least that the server's can be.
+const SETTLING: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default)]
+pub struct Detaches {
+    listing: Pace,
+    listed: bool,
+    /// For each volume that is detaching: when it was last asked after.
+    asked: BTreeMap<VolumeId, Moment>,
+    in_flight: BTreeSet<VolumeId>,
+    /// In flight, but asked before the volume was last in use: the answer proves nothing.
+    outdated: BTreeSet<VolumeId>,
+    next_poll: Moment,
+    /// Questions that may go ahead of the poll.
+    credit: usize,
+}
+
+fn proves_detach(answer: &Attachment) -> bool {
+    match *answer {
+        Attachment::Present(_) => false,
+        Attachment::NotFound => true,
+        Attachment::Unrelated { server_ready, witness_read, connected_for } => {
+            server_ready && witness_read.unwrap_or(connected_for >= SETTLING)
+        }
+    }
+}
+
+impl Detaches {
+    /// The node's VolumeAttachments are listed, or the credential may not list them.
+    pub fn were_listed(&self) -> bool {
+        self.listed
+    }
+
+    pub fn list(&mut self, step: &mut Step) {
+        if !self.listed && self.listing.is_due(step) {
+            self.listing.ask(step, Request::ListAttachments);
+        }
+    }
+
+    pub fn listed(&mut self, answer: Result<Vec<(String, Option<String>)>, Failure>, ledger: &mut Ledger, step: &Step) {
+        match answer {
+            Err(failure) if !failure.is_forbidden() => self.listing.failed(step.now, &failure, Duration::from_secs(1)),
+            answer => {
+                self.listed = true;
+                for (name, volume) in answer.unwrap_or_default() {
+                    ledger.track(&VolumeId::Attachment(name), volume.as_deref(), false).was_attached = true;
+                }
+            }
+        }
+    }
+
+    /// Asks after one volume per `interval`, in turn, and after each that has only now begun to detach. Every detach
+    /// earns two more questions, so that many volumes cost no more than one while they wait, and are all found soon
+    /// after they go.
+    pub fn poll(&mut self, ledger: &Ledger, roster: &Roster, node: &str, interval: Duration, step: &mut Step) {
+        let is_detaching = |id: &VolumeId| ledger.volumes.get(id).is_some_and(|it| it.state == VolumeState::Detaching);
+        self.asked.retain(|id, _| is_detaching(id));
+        self.outdated.extend(self.in_flight.iter().filter(|id| !is_detaching(id)).cloned());
+
+        let idle = ledger.volumes.keys().filter(|id| is_detaching(id) && !self.in_flight.contains(*id));
+        let mut queue: Vec<(Option<Moment>, &VolumeId)> = idle.map(|id| (self.asked.get(id).copied(), id)).collect();
+        if queue.is_empty() {
+            return;
+        }
+        queue.sort();
+        let unasked = queue.iter().take_while(|(asked, _)| asked.is_none()).count();
+        let mut turns = unasked + std::mem::take(&mut self.credit);
+        if step.reached(self.next_poll) {
+            (turns, self.next_poll) = (turns.max(1), step.now + interval);
+            step.reached(self.next_poll);
+        }
+        let witness = (turns > 0).then(|| roster.witness()).flatten();
+        for (_, id) in queue.into_iter().take(turns) {
+            let Some(name) = id.attachment(node) else { continue };
+            self.asked.insert(id.clone(), step.now);
+            self.in_flight.insert(id.clone());
+            step.ask(Request::AskAttachment { volume: id.clone(), name, witness: witness.clone() });
+        }
+    }
+
+    /// Returns whether the volume is now released.
+    pub fn answered(
+        &mut self,
+        id: &VolumeId,
+        answer: Result<Attachment, Failure>,
+        ledger: &mut Ledger,
+        step: &mut Step,
+    ) -> bool {
+        let counts = self.in_flight.remove(id) & !self.outdated.remove(id);
+        let Some(volume) = ledger.volumes.get_mut(id).filter(|it| counts && it.state == VolumeState::Detaching) else {
+            return false;
+        };
+        match answer {
+            Ok(answer) if proves_detach(&answer) => {
+                self.credit += 2;
+                let state = if volume.was_attached { VolumeState::Detached } else { VolumeState::Unmounted };
+                return volume.enter(state, step);
+            }
+            Ok(Attachment::Present(error)) => {
+                (volume.was_attached, volume.hearsay, volume.error) = (true, false, error)
+            }
+            Ok(_) => volume.error = Some("the API server may not know this node's objects yet".into()),
+            Err(failure) => {
+                self.next_poll = self.next_poll.max(step.now + failure.retry_after.unwrap_or_default());
+                volume.error = Some(failure.message);
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,269 @@
+//! The node's pods, and how far each has come.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decisions::failure::Failure;
+use crate::decisions::plan::{Arrival, Verdict, judge};
+use crate::decisions::protocol::{Claim, Removal, Witness};
+use crate::decisions::record::PodState;
+use crate::decisions::settings::{PodAction, PodSettings};
+use crate::decisions::step::{Pace, Step};
+use crate::decisions::text::span;
+use crate::decisions::time::Moment;
+use crate::decisions::world::{Disk, Owner, Phase, Pod, PodKey};
+
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// An owner may put this many more pods on the cordoned node than it had there, before it counts as passing the
+/// scheduler by.
+const SPARE_NEWCOMERS: usize = 2;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Roster {
+    pub members: BTreeMap<PodKey, Member>,
+    listed_once: bool,
+    /// Listed, and watched since.
+    #[serde(skip)]
+    pub current: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub pod: Pod,
+    arrival: Arrival,
+    pub verdict: Verdict,
+    /// Its object is gone.
+    deleted: bool,
+    pub grace: Option<Duration>,
+    pub asked_at: Option<Moment>,
+    pub evicted_at: Option<Moment>,
+    /// When it was first seen finished or deleted.
+    pub stopped_at: Option<Moment>,
+    pub gone_at: Option<Moment>,
+    pub refusal: Option<String>,
+    pub disruption_budget: Option<String>,
+    pub given_up_at: Option<Moment>,
+    pub deleted_past_budget: bool,
+    pub left_behind: bool,
+    /// The pod whose storage it may be serving, and whether that one stays for good.
+    pub serves: Option<(String, bool)>,
+    /// The disk or the API has named all of its volumes.
+    pub volumes_known: bool,
+    #[serde(skip)]
+    pub pace: Pace,
+    /// How often it has been asked to go since this process began, or since it was given up on.
+    #[serde(skip)]
+    pub answers: u32,
+}
+
+/// Proof that nothing of a pod runs or is mounted, so that its object may be deleted with a grace of 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stopped(());
+
+impl Member {
+    /// It may be running, or about to.
+    pub fn is_live(&self) -> bool {
+        !self.deleted && self.pod.phase != Phase::Finished
+    }
+
+    fn is_gone(&self) -> bool {
+        self.deleted || (self.pod.phase == Phase::Finished && (!self.pod.terminating || self.pod.has_finalizers))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.pod.terminating || self.evicted_at.is_some()
+    }
+
+    /// It is still to be asked to go.
+    pub fn is_to_evict(&self) -> bool {
+        matches!(self.state(), PodState::Queued | PodState::Refused)
+    }
+
+    pub fn state(&self) -> PodState {
+        match self.verdict.action {
+            PodAction::Skip => PodState::Stays,
+            _ if self.is_gone() => PodState::Gone,
+            _ if self.is_leaving() => PodState::Terminating,
+            _ if self.left_behind => PodState::LeftBehind,
+            _ if matches!(self.serves, Some((_, true))) => PodState::Stays,
+            PodAction::Wait => PodState::Running,
+            PodAction::Evict if self.refusal.is_some() => PodState::Refused,
+            PodAction::Evict => PodState::Queued,
+        }
+    }
+
+    pub fn stays(&self) -> bool {
+        self.is_live() && !self.state().is_awaited()
+    }
+
+    /// `disk` must have been scanned after the pod stopped.
+    pub fn stopped(&self, disk: &Disk) -> Option<Stopped> {
+        let lingers = self.pod.phase == Phase::Finished && self.pod.terminating && !self.is_gone();
+        let key = &self.pod.key;
+        let unmounted =
+            || !disk.pods_with_mounts.contains(key) && disk.volumes.values().all(|on| !on.pod_files.contains(key));
+        (lingers && unmounted()).then_some(Stopped(()))
+    }
+
+    /// Returns whether the pod is now on its way. No refusal says that it is gone: only the watch does.
+    pub fn answered(&mut self, how: Removal, result: &Result<(), Failure>, step: &mut Step) -> bool {
+        self.answers += 1;
+        match (result, how) {
+            (Ok(()), Removal::Evict(grace) | Removal::Delete(grace)) => {
+                self.pace.answered(step.now);
+                if self.evicted_at.is_some() {
+                    return false;
+                }
+                (self.evicted_at, self.grace) = (Some(step.now), Some(grace));
+                let past_budget = matches!(how, Removal::Delete(_));
+                self.deleted_past_budget |= past_budget;
+                let how = if past_budget { "deleted, since its eviction was refused" } else { "evicted" };
+                step.log_pod(past_budget, &self.pod.id, &format!("{how}, with {} of grace", span(grace)));
+                return true;
+            }
+            (Ok(()), Removal::Finish(_)) => {
+                self.pace.answered(step.now + LONGEST_RETRY);
+                step.log_pod(false, &self.pod.id, "had stopped and was unmounted; its deletion was finished");
+            }
+            (Ok(()), Removal::Rehearse) => self.pace.answered(Moment::NEVER),
+            (Err(failure), _) => self.refused(how, failure, step),
+        }
+        false
+    }
+
+    fn refused(&mut self, how: Removal, failure: &Failure, step: &mut Step) {
+        match failure.code {
+            Some(400 | 403) => self.pace.answered(step.now + LONGEST_RETRY),
+            _ => self.pace.failed(step.now, failure, LONGEST_RETRY),
+        }
+        if matches!(how, Removal::Finish(_)) || self.is_gone() {
+            return;
+        }
+        // A delete that got no answer may have been carried out.
+        if matches!(how, Removal::Delete(_)) && failure.code.is_some() && !self.is_leaving() {
+            self.deleted_past_budget = false;
+        }
+        if self.refusal.as_ref() != Some(&failure.message) {
+            let budget = failure.disruption_budget.as_ref().map(|budget| format!(" {budget}")).unwrap_or_default();
+            step.log_pod(true, &self.pod.id, &format!("refused: {failure}{budget}"));
+        }
+        self.refusal = Some(failure.message.clone());
+        self.disruption_budget = failure.disruption_budget.clone().or(self.disruption_budget.take());
+    }
+
+    /// Returns whether it has just gone.
+    fn note_progress(&mut self, step: &mut Step) -> bool {
+        if self.is_live() {
+            self.stopped_at = None;
+        } else {
+            self.stopped_at.get_or_insert(step.now);
+        }
+        let went = self.state() == PodState::Gone && self.gone_at.is_none();
+        if went {
+            step.log_pod(false, &self.pod.id, "gone");
+        }
+        self.gone_at = (self.state() == PodState::Gone).then(|| self.gone_at.unwrap_or(step.now));
+        went
+    }
+}
+
+/// What a piece of news did to the roster.
+#[derive(Default)]
+pub struct Effect {
+    pub joined: bool,
+    pub went: bool,
+}
+
+impl Roster {
+    pub fn was_listed(&self) -> bool {
+        self.listed_once
+    }
+
+    /// A whole list: what it lacks is gone.
+    pub fn list(&mut self, pods: Vec<Pod>, cordoned: bool, settings: &PodSettings, step: &mut Step) -> Effect {
+        let present: BTreeSet<&PodKey> = pods.iter().map(|pod| &pod.key).collect();
+        let absent: Vec<PodKey> = self.members.keys().filter(|key| !present.contains(key)).cloned().collect();
+        let mut effects: Vec<Effect> = absent.iter().map(|key| self.delete(key, step)).collect();
+        effects.extend(pods.into_iter().map(|pod| self.update(pod, cordoned, settings, step)));
+        (self.listed_once, self.current) = (true, true);
+        Effect { joined: effects.iter().any(|effect| effect.joined), went: effects.iter().any(|effect| effect.went) }
+    }
+
+    pub fn update(&mut self, pod: Pod, cordoned: bool, settings: &PodSettings, step: &mut Step) -> Effect {
+        let joined = !self.members.contains_key(&pod.key);
+        let arrival = self.members.get(&pod.key).map_or_else(|| self.arrival(&pod, cordoned), |known| known.arrival);
+        let verdict = judge(&pod, arrival, settings);
+        let member = self.members.entry(pod.key.clone()).or_insert_with(|| Member::new(arrival, verdict.clone()));
+        // An admin can change a pod's annotations in mid-drain, but one that is on its way keeps its verdict.
+        let on_its_way = pod.terminating || pod.phase == Phase::Finished || member.evicted_at.is_some();
+        if member.verdict.action == PodAction::Skip || !on_its_way {
+            member.verdict = verdict;
+        }
+        (member.pod, member.deleted) = (pod, false);
+        Effect { joined, went: member.note_progress(step) }
+    }
+
+    pub fn delete(&mut self, key: &PodKey, step: &mut Step) -> Effect {
+        // A static pod runs on without its mirror.
+        let Some(member) = self.members.get_mut(key).filter(|member| member.pod.owner != Owner::Static) else {
+            return Effect::default();
+        };
+        member.deleted = true;
+        Effect { joined: false, went: member.note_progress(step) }
+    }
+
+    fn arrival(&self, pod: &Pod, cordoned: bool) -> Arrival {
+        if !self.listed_once {
+            return Arrival::First;
+        }
+        let siblings = |arrival| {
+            self.members.values().filter(|other| other.pod.owner == pod.owner && other.arrival == arrival).count()
+        };
+        if !cordoned {
+            Arrival::LateWithNoCordon
+        } else if pod.owner != Owner::Nobody && siblings(Arrival::Late) >= siblings(Arrival::First) + SPARE_NEWCOMERS {
+            Arrival::Recurring
+        } else {
+            Arrival::Late
+        }
+    }
+
+    /// Something of a staying pod's that this node may read. A static pod gives no right to read anything.
+    pub fn witness(&self) -> Option<Witness> {
+        let staying = self.members.values().filter(|member| member.stays() && member.pod.owner != Owner::Static);
+        staying.map(|member| &member.pod).find_map(|pod| {
+            let namespace = pod.id.namespace.clone();
+            match (pod.config_map.clone(), pod.claims.first().cloned()) {
+                (Some(name), _) => Some(Witness::ConfigMap { namespace, name }),
+                (None, name) => Some(Witness::Claim(Claim { namespace, name: name? })),
+            }
+        })
+    }
+}
+
+impl Member {
+    fn new(arrival: Arrival, verdict: Verdict) -> Self {
+        Self {
+            pod: Pod::default(),
+            arrival,
+            verdict,
+            deleted: false,
+            grace: None,
+            asked_at: None,
+            evicted_at: None,
+            stopped_at: None,
+            gone_at: None,
+            refusal: None,
+            disruption_budget: None,
+            given_up_at: None,
+            deleted_past_budget: false,
+            left_behind: false,
+            serves: None,
+            volumes_known: false,
+            pace: Pace::default(),
+            answers: 0,
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! What becomes of one pod, in which wave, and why.
+
+use serde::de::IntoDeserializer;
+use serde::de::value::Error;
+use serde::{Deserialize, Serialize};
+
+use super::settings::{EvictOrSkip, PodAction, PodSettings};
+use super::text::printable;
+use super::world::{Owner, Phase, Pod};
+
+/// From this order on, a pod with a persistent or `hostPath` volume may be serving storage.
+const STORAGE_ORDER: i32 = 100;
+const CONTROLLER_ORDER: i32 = 200;
+const CRITICAL_PRIORITY: i32 = 1_000_000_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub action: PodAction,
+    pub order: i32,
+    pub why: String,
+}
+
+/// How a pod came to be in the drain.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Arrival {
+    /// It was in the first list.
+    First,
+    Late,
+    /// Late, on a node that could not be cordoned or was not to be.
+    LateWithNoCordon,
+    /// Late, and its owner has put too many here since the cordon: it passes the scheduler by.
+    Recurring,
+}
+
+pub fn judge(pod: &Pod, arrival: Arrival, settings: &PodSettings) -> Verdict {
+    let in_namespace = |namespaces: &[String]| namespaces.is_empty() || namespaces.contains(&pod.id.namespace);
+    let rule = settings.rules.iter().find(|rule| in_namespace(&rule.namespaces) && rule.selector.matches(&pod.labels));
+
+    let mut misread = String::new();
+    let action = annotation(pod.action.as_deref(), "action", &mut misread, |text| {
+        PodAction::deserialize(IntoDeserializer::<Error>::into_deserializer(text.to_lowercase())).ok()
+    });
+    let order = annotation(pod.order.as_deref(), "order", &mut misread, |text| text.parse().ok());
+
+    let asked = (action.map(|action| (action, "its drainhold/action annotation")))
+        .or(rule.and_then(|rule| Some((rule.action?, "a pods.rule"))));
+    let (action, why) = choose(pod, arrival, asked, settings);
+    let order = order.or(rule.and_then(|rule| rule.order)).unwrap_or_else(|| default_order(pod));
+    Verdict { action, order, why: format!("{why}{misread}") }
+}
+
+fn annotation<T>(text: Option<&str>, name: &str, misread: &mut String, parse: fn(&str) -> Option<T>) -> Option<T> {
+    let text = text?.trim();
+    let value = parse(text);
+    if value.is_none() {
+        misread.push_str(&format!("; drainhold/{name} = \"{}\" is not valid and was ignored", printable(text)));
+    }
+    value
+}
+
+fn choose(
+    pod: &Pod,
+    arrival: Arrival,
+    asked: Option<(PodAction, &'static str)>,
+    settings: &PodSettings,
+) -> (PodAction, &'static str) {
+    use PodAction::{Evict, Skip, Wait};
+    match (&pod.owner, arrival, asked) {
+        (Owner::Static, ..) => (Skip, "static pod"),
+        _ if pod.terminating => (Wait, "already terminating"),
+        _ if pod.phase == Phase::Finished => (Skip, "finished"),
+        (Owner::DaemonSet, _, None) => (Skip, "DaemonSet's"),
+        (_, Arrival::LateWithNoCordon, _) => (Skip, "came late, and the node is not cordoned"),
+        (_, Arrival::Recurring, _) => (Skip, "keeps coming back despite the cordon"),
+        (_, Arrival::Late, _) if pod.tolerates_cordon => (Skip, "came late, and tolerates the cordon"),
+        (.., Some(asked)) => asked,
+        (Owner::Nobody, ..) if settings.unowned == EvictOrSkip::Skip => (Skip, "no owner would recreate it"),
+        _ if !pod.local_data.is_empty() && settings.local_data == EvictOrSkip::Skip => (Skip, "has local data"),
+        (Owner::Nobody, ..) => (Evict, "no owner, and pods.unowned is \"evict\""),
+        (_, Arrival::Late, _) => (Evict, "came late"),
+        _ if pod.priority >= CRITICAL_PRIORITY => (Evict, "critical priority"),
+        _ => (Evict, "ordinary pod"),
+    }
+}
+
+fn default_order(pod: &Pod) -> i32 {
+    match (pod.priority >= CRITICAL_PRIORITY, pod.persistent_volumes()) {
+        (false, _) => 0,
+        (true, 0) => CONTROLLER_ORDER,
+        (true, _) => STORAGE_ORDER,
+    }
+}
+
+pub fn may_serve_storage(pod: &Pod, order: i32) -> bool {
+    order >= STORAGE_ORDER && (pod.persistent_volumes() > 0 || pod.has_host_path)
+}
+
+/// What an eviction loses that a plain reboot would have kept.
+pub fn losses(pod: &Pod) -> Vec<String> {
+    let attempt = matches!(pod.owner, Owner::Job(_)) && pod.phase == Phase::Running;
+    let mut losses = pod.local_data.clone();
+    losses.extend(attempt.then(|| "its Job's running attempt".to_owned()));
+    losses.extend((pod.owner == Owner::Nobody).then(|| "the pod itself".to_owned()));
+    losses
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decisions::settings::{Rule, Settings};
+    use PodAction::{Evict, Skip, Wait};
+
+    fn owned() -> Pod {
+        Pod { owner: Owner::Other("set".into()), phase: Phase::Running, ..Pod::default() }
+    }
+
+    fn fate(pod: Pod, arrival: Arrival, settings: &PodSettings) -> (PodAction, i32) {
+        let verdict = judge(&pod, arrival, settings);
+        (verdict.action, verdict.order)
+    }
+
+    #[test]
+    fn each_kind_of_pod_has_its_default() {
+        let critical = Pod { priority: 2_000_000_000, ..owned() };
+        for (pod, expected) in [
+            (owned(), (Evict, 0)),
+            (Pod { owner: Owner::DaemonSet, ..owned() }, (Skip, 0)),
+            (Pod { owner: Owner::Static, action: Some("evict".into()), ..owned() }, (Skip, 0)),
+            (Pod { owner: Owner::Nobody, ..owned() }, (Skip, 0)),
+            (Pod { phase: Phase::Finished, ..owned() }, (Skip, 0)),
+            (Pod { terminating: true, owner: Owner::Nobody, ..owned() }, (Wait, 0)),
+            (Pod { local_data: vec!["cache".into()], ..owned() }, (Evict, 0)),
+            (Pod { tolerates_cordon: true, ..owned() }, (Evict, 0)),
+            (Pod { claims: vec!["data".into()], ..critical.clone() }, (Evict, 100)),
+            (critical, (Evict, 200)),
+        ] {
+            assert_eq!(fate(pod.clone(), Arrival::First, &Settings::default().pods), expected, "{pod:?}");
+        }
+    }
+
+    #[test]
+    fn a_newcomer_that_would_only_come_back_stays() {
+        let settings = Settings::default().pods;
+        assert_eq!(fate(owned(), Arrival::Late, &settings).0, Evict);
+        assert_eq!(fate(owned(), Arrival::LateWithNoCordon, &settings).0, Skip);
+        let tolerant = Pod { tolerates_cordon: true, action: Some("evict".into()), ..owned() };
+        assert_eq!(fate(tolerant, Arrival::Late, &settings).0, Skip);
+    }
+
+    #[test]
+    fn an_annotation_wins_over_the_first_matching_rule_and_that_over_the_settings() {
+        let rule = |namespace: &str, action, order| Rule {
+            namespaces: vec![namespace.into()],
+            action: Some(action),
+            order: Some(order),
+            ..Rule::default()
+        };
+        let rules = vec![rule("other", Skip, 1), rule("db", Wait, 2), rule("db", Skip, 3)];
+        let settings = PodSettings { rules, local_data: EvictOrSkip::Skip, ..Settings::default().pods };
+        let mut pod = Pod { local_data: vec!["cache".into()], ..owned() };
+        assert_eq!(fate(pod.clone(), Arrival::First, &settings), (Skip, 0));
+        pod.id.namespace = "db".into();
+        assert_eq!(fate(pod.clone(), Arrival::First, &settings), (Wait, 2));
+        (pod.action, pod.order) = (Some(" Evict".into()), Some("-5".into()));
+        assert_eq!(fate(pod, Arrival::First, &settings), (Evict, -5));
+    }
+
+    #[test]
+    fn a_mistyped_annotation_is_named_and_ignored() {
+        let verdict =
+            judge(&Pod { order: Some("la\nte".into()), ..owned() }, Arrival::First, &Settings::default().pods);
+        assert_eq!(verdict.order, 0);
+        assert!(verdict.why.ends_with(r#"drainhold/order = "la\nte" is not valid and was ignored"#), "{}", verdict.why);
+    }
+}

@@ -1,0 +1,105 @@
+//! One turn of the core: the time, and what it has decided so far.
+
+use std::time::Duration;
+
+use super::failure::Failure;
+use super::protocol::{Action, Line, Request};
+use super::time::Moment;
+use super::world::PodRef;
+
+pub struct Step {
+    pub now: Moment,
+    wake: Moment,
+    actions: Vec<Action>,
+}
+
+impl Step {
+    pub fn new(now: Moment) -> Self {
+        Self { now, wake: Moment::NEVER, actions: Vec::new() }
+    }
+
+    /// Whether `moment` has come. If not, the core is woken then: so no timer can be forgotten.
+    pub fn reached(&mut self, moment: Moment) -> bool {
+        if moment > self.now {
+            self.wake = self.wake.min(moment);
+        }
+        moment <= self.now
+    }
+
+    pub fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    /// Before everything else of this turn.
+    pub fn act_first(&mut self, action: Action) {
+        self.actions.insert(0, action);
+    }
+
+    pub fn ask(&mut self, request: Request) {
+        self.act(Action::Ask(request));
+    }
+
+    pub fn log(&mut self, warning: bool, message: impl Into<String>) {
+        self.act(Action::Log(Line { warning, message: message.into(), pod: None, volume: None }));
+    }
+
+    pub fn log_pod(&mut self, warning: bool, pod: &PodRef, what: &str) {
+        let message = format!("pod {pod}: {what}");
+        self.act(Action::Log(Line { warning, message, pod: Some(pod.to_string()), volume: None }));
+    }
+
+    pub fn log_volume(&mut self, volume: &str, what: &str) {
+        let message = format!("volume {volume}: {what}");
+        self.act(Action::Log(Line { warning: false, message, pod: None, volume: Some(volume.into()) }));
+    }
+
+    pub fn finish(mut self) -> Vec<Action> {
+        self.actions.push(Action::WakeAt(self.wake));
+        self.actions
+    }
+}
+
+/// Paces one kind of request: one at a time, and ever more slowly while it fails.
+#[derive(Clone, Debug, Default)]
+pub struct Pace {
+    asked: Option<Moment>,
+    next: Moment,
+    delay: Duration,
+}
+
+impl Pace {
+    const FIRST_DELAY: Duration = Duration::from_millis(100);
+
+    pub fn is_due(&self, step: &mut Step) -> bool {
+        self.asked.is_none() && step.reached(self.next)
+    }
+
+    /// When the request in flight was sent.
+    pub fn asked(&self) -> Option<Moment> {
+        self.asked
+    }
+
+    pub fn ask(&mut self, step: &mut Step, request: Request) {
+        self.asked = Some(step.now);
+        step.ask(request);
+    }
+
+    /// The next request may go at `next`.
+    pub fn answered(&mut self, next: Moment) {
+        *self = Self { next, ..Self::default() };
+    }
+
+    /// Only a server that sheds load gets more than `longest`: a disruption budget also sends `Retry-After`, when
+    /// its status is a few milliseconds stale.
+    pub fn failed(&mut self, now: Moment, failure: &Failure, longest: Duration) {
+        self.delay = (self.delay * 2).max(Self::FIRST_DELAY).min(longest);
+        let asked_for = failure.retry_after.filter(|_| failure.is_shedding_load()).unwrap_or_default();
+        self.next = now + self.delay.max(asked_for);
+        self.asked = None;
+    }
+
+    /// Forgets the backoff, but not a request in flight.
+    pub fn hurry(&mut self) {
+        *self = Self { asked: self.asked, ..Self::default() };
+    }
+}

@@ -42,13 +42,13 @@ impl Error {
         Self { file: printable(&path.to_string_lossy()), line: None, key: None, cause: cause.to_string() }
     }
 
-    /// A file that is not TOML has no keys to speak of, so the start of the offending line stands in for one.
+    /// A file that is not TOML has no keys to speak of, so the offending line is quoted.
     pub(super) fn syntax(source: &Source, error: &toml::de::Error) -> Self {
         let offset = error.span().map_or(0, |span| span.start);
         let start = source.text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
-        let rest = source.text.get(start..).unwrap_or_default();
-        let key = rest.split(['=', '\n']).next().unwrap_or_default().trim().into();
-        Place { source, offset, key }.error(format_args!("not valid TOML: {}", error.message()))
+        let line = source.text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+        let place = Place { source, offset, key: String::new() };
+        place.error(format_args!("not valid TOML ({}): {line}", error.message()))
     }
 }
 

@@ -1,9 +1,15 @@
-# make package              a .deb and an RPM in dist/
-# make package PROFILE=dev  a quick .deb of the debug build
-# make package ARCH=aarch64 for arm64, after `rustup target add aarch64-unknown-linux-gnu`
+# make package               a .deb and an RPM in dist/
+# make package PROFILE=dev   a quick .deb of the debug build
+# make package ARCH=aarch64  the packages for arm64, after `rustup target add aarch64-unknown-linux-gnu`
+# make demo                  a reboot without and with drainhold, on a real cluster on this machine
+# make test                  every test: the quick ones, the packages' linters, and the lab's scenarios
+# make lint                  formatters and linters, and the dependencies' licences and sources
+# make audit                 the dependencies against RustSec's advisories, which it fetches from GitHub
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
+.PHONY: package demo test lint audit announce test-tools
+.NOTPARALLEL:
 
 PROFILE ?= release
 ARCH ?= $(shell uname -m)
@@ -14,10 +20,68 @@ else
 FORMATS ?= deb rpm
 endif
 
-.PHONY: package
+TOOLS := $(CURDIR)/target/tools
+OLDEST_KUBERNETES := 1.29.4
+# Builds run as the user. Only apt and the lab run as root.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env env "PATH=$$PATH")
+SOURCES = git ls-files --cached --others --exclude-standard
+SHELL_SCRIPTS = $(shell $(SOURCES) | xargs grep -IlE -d skip '^(\#!.*[/ ](ba)?sh$$|\# shellcheck shell=)')
+PYTHON = $(shell $(SOURCES) '*.py')
+
 package:
 	@packaging/setup compile $(filter rpm,$(FORMATS))
 	@rm -f dist/*.deb dist/*.rpm
 	@binary=$$(packaging/compile $(PROFILE) $(ARCH)); \
 	if [ $(ARCH) != "$$(uname -m)" ]; then GENERATOR=$$(packaging/compile dev); export GENERATOR; fi; \
 	packaging/assemble "$$binary" dist $(FORMATS)
+
+announce:
+	@echo "This needs root (it uses sudo), for apt and for the lab's containers and network namespaces."
+	@echo "Where they are missing, it installs:"
+	@echo "  with apt          gcc, binutils, python3-venv, systemd-container, mmdebstrap, iproute2, jq, openssl, curl"
+	@echo "  in $${LAB_DIR:-/var/tmp/kube-lab}  Kubernetes, and a Debian 12 for the lab's nodes"
+	@echo "  in target/tools   zig and cargo-zigbuild, from PyPI"
+
+demo: announce
+	@packaging/setup compile zig
+	@$(AS_ROOT) true
+	@$(AS_ROOT) tests/lab/lab provision & lab=$$!; \
+	$(MAKE) --no-print-directory package FORMATS=deb; \
+	wait $$lab
+	$(AS_ROOT) tests/lab/demo
+
+test-tools:
+	@packaging/setup test
+	@$(AS_ROOT) tests/lab/lab provision
+	@$(AS_ROOT) env -u LAB_KUBERNETES_BIN LAB_KUBERNETES=$(OLDEST_KUBERNETES) tests/lab/lab provision
+
+# The downloads run beside the builds.
+test: announce
+	@echo "  for the tests     rpm, lintian and rpmlint with apt; ansible-core, promtool and node_exporter in target/tools"
+	@packaging/setup compile rpm zig
+	@$(AS_ROOT) true
+	@$(MAKE) --no-print-directory test-tools & tools=$$!; \
+	trap wait EXIT; \
+	cargo test --locked; \
+	$(MAKE) --no-print-directory package FORMATS="deb rpm"; \
+	wait $$tools
+	packaging/lint dist
+	@scenarios=$$(cargo test --locked --test scenarios --no-run --message-format json | \
+		jq -r 'select(.target.name == "scenarios").executable'); \
+	down() { $(AS_ROOT) tests/lab/lab down; }; trap down EXIT; \
+	$(AS_ROOT) "$$scenarios" --test-threads "$${LAB_SLOTS:-4}"
+
+lint:
+	@packaging/setup compile lint
+	cargo fmt --check
+	shellcheck --external-sources $(SHELL_SCRIPTS)
+	$(TOOLS)/lint/bin/ruff check --line-length 120 $(PYTHON)
+	$(TOOLS)/lint/bin/ruff format --check --line-length 120 $(PYTHON)
+	$(TOOLS)/lint/bin/mypy --strict $(PYTHON)
+	$(TOOLS)/deny/bin/cargo-deny --locked check bans licenses sources
+	@echo "Security advisories were NOT checked: that needs GitHub. Run 'make audit' where it can be reached."
+	cargo clippy --locked --all-targets --test scenarios -- -D warnings
+
+audit:
+	@packaging/setup lint
+	$(TOOLS)/deny/bin/cargo-deny --locked check advisories

@@ -1,0 +1,62 @@
+# Alerts on the metrics that drainhold writes for node_exporter's textfile collector.
+groups:
+  - name: drainhold
+    rules:
+      - alert: DrainholdUnprotected
+        expr: drainhold_protected == 0 unless (drainhold_dry_run == 1 or drainhold_draining == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A shutdown of {{ $labels.instance }} would not be drained
+          description: Run `drainhold check` on the node for the cause and its cure.
+
+      # The file of a dead daemon still says whatever it said last, and node_exporter goes on serving it.
+      - alert: DrainholdDown
+        expr: time() - drainhold_updated_timestamp_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: drainhold on {{ $labels.instance }} has stopped writing its metrics
+          description: The node is probably unprotected. Run `systemctl status drainhold` there.
+
+      - alert: DrainholdMetricsMissing
+        expr: (max_over_time(drainhold_protected[1d]) unless drainhold_protected) and on (job, instance) up == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} had drainhold's metrics within the last day, and has none now"
+          description: The package was removed, or node_exporter reads another folder than drainhold writes to.
+
+      - alert: DrainholdSettingsWrong
+        expr: drainhold_settings_valid == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: drainhold on {{ $labels.instance }} has refused its settings
+          description: Run `drainhold validate` on the node.
+
+      # Nothing but another drain changes the last outcome, so this one ends by itself after a day.
+      - alert: DrainholdDrainFailed
+        expr: >-
+          drainhold_last_drain_outcome{outcome=~"blocked|timed-out|api-unreachable|interrupted|missed"} == 1
+          and ignoring (outcome) time() - drainhold_last_drain_timestamp_seconds < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The last drain of {{ $labels.instance }} ended as {{ $labels.outcome }}
+          description: Run `drainhold report` on the node to see which pods and volumes were left.
+
+      - alert: DrainholdNodeLeftMarked
+        expr: drainhold_node_marked == 1 unless (drainhold_draining == 1 or drainhold_drained_by_hand == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} still bears drainhold's marks"
+          description: Run `drainhold status` on the node to see what keeps it from being restored.
+
+      - alert: DrainholdDrainByHandForgotten
+        expr: drainhold_drained_by_hand == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} was drained by hand more than a day ago"
+          description: Run `drainhold restore` on the node once the maintenance is over.

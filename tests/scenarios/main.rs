@@ -5,5 +5,7 @@
 
 pub mod harness;
 
+mod ansible;
 mod lab_downloads;
+mod package;
 mod reboot;

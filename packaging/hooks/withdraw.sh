@@ -1,15 +1,5 @@
 # shellcheck shell=sh
-# What both formats' scripts do. Nothing here may fail an installation or a removal, or hang it.
-
-# False in a chroot or while an image is built.
-booted() { [ -d /run/systemd/system ]; }
-
-# start_with COMMAND...: a start waits its turn behind a kubelet that is still starting, which may take for ever.
-start_with() {
-  systemctl daemon-reload || true
-  systemctl start --no-block drainhold-pods.service || true
-  timeout 60 "$@" drainhold.service || echo "drainhold has not started yet: see systemctl status drainhold" >&2
-}
+# How both formats take drainhold off a node. Nothing here may fail a removal, or hang it.
 
 # The drop-in for logind outlives the daemon, so that a restart never lowers the limit under a shutdown.
 withdraw() {

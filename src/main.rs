@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod decisions;
 mod host;
+mod report;
 
 use std::process::ExitCode;
 

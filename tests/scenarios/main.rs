@@ -7,5 +7,6 @@ pub mod harness;
 
 mod ansible;
 mod lab_downloads;
+mod metrics;
 mod package;
 mod reboot;

@@ -1,0 +1,3 @@
+//! The record of a drain: on disk, in the journal, and as metrics.
+
+pub mod metrics;

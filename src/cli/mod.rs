@@ -1,5 +1,6 @@
 //! The commands: a file each.
 
+mod fence;
 mod generate;
 mod validate;
 
@@ -37,6 +38,8 @@ enum Command {
     /// Write the manual pages and shell completions
     #[command(hide = true)]
     Generate(generate::Args),
+    /// Free the pods and volumes of a node that is powered off
+    Fence(fence::Args),
 }
 
 /// What a command answers, as its exit status.
@@ -75,6 +78,7 @@ impl Cli {
         match self.command {
             Command::Validate(args) => validate::run(&self.common, args),
             Command::Generate(args) => generate::run(args),
+            Command::Fence(args) => fence::run(&self.common, args).await,
         }
     }
 }

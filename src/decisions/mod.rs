@@ -2,6 +2,7 @@
 
 pub mod drain;
 pub mod failure;
+pub mod fence;
 pub mod lifecycle;
 pub mod marks;
 mod pairs;

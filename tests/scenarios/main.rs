@@ -6,6 +6,7 @@
 pub mod harness;
 
 mod ansible;
+mod fence;
 mod lab_downloads;
 mod metrics;
 mod package;

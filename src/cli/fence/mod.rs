@@ -1,0 +1,184 @@
+//! `drainhold fence`: carries out the fence's actions and tells it what came of them.
+
+mod show;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, join};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+
+use super::{Common, Exit, complain};
+use crate::cluster::api::Api;
+use crate::cluster::fence::{Target, kubeconfig, time_of_day};
+use crate::config::duration;
+use crate::decisions::fence::evidence::{Proof, Pulse};
+use crate::decisions::fence::report::{Event, Report};
+use crate::decisions::fence::{Action, Fence, Observation, Request};
+use crate::decisions::text::printable;
+use crate::decisions::time::Moment;
+use crate::host::power_check;
+
+/// A BMC can take many seconds to answer.
+const POWER_CHECK_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node that died
+    #[arg(value_parser = node_name)]
+    node: String,
+    /// A shell command that exits 0 only if the node's power is off. It gets the node's name and provider ID as $1 and
+    /// $2, and as $DRAINHOLD_NODE and $DRAINHOLD_PROVIDER_ID
+    #[arg(long, value_name = "COMMAND", value_parser = shell_command, group = "way")]
+    power_check: Option<String>,
+    /// Your word that the node's power is off. If it is not, its data may be corrupted
+    #[arg(long, group = "way")]
+    powered_off: bool,
+    /// Remove the taint that a fence left when it was killed
+    #[arg(long)]
+    undo: bool,
+    /// Make every check and list what would be freed, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// When to give up and remove the taint
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = timeout)]
+    timeout: Duration,
+    /// The kubeconfig [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+/// Also takes `node/NAME`, as `kubectl get -o name` prints it.
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let name = ["node/", "nodes/"].iter().find_map(|kind| text.trim().strip_prefix(kind)).unwrap_or(text.trim());
+    let is_label = |label: &str| {
+        let is_plain = label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+        is_plain && !label.is_empty() && label.trim_matches('-') == label
+    };
+    let is_name = name.len() <= 253 && name.split('.').all(is_label);
+    is_name.then(|| name.into()).ok_or("a node's name has only lower-case letters, digits, and inner '-' and '.'")
+}
+
+/// An unset variable makes an empty command, and the shell would call that a success.
+fn shell_command(text: &str) -> Result<String, &'static str> {
+    let does_something = text.lines().map(str::trim).any(|line| !line.is_empty() && !line.starts_with('#'));
+    does_something.then(|| text.trim().into()).ok_or("the command is empty")
+}
+
+fn timeout(text: &str) -> anyhow::Result<Duration> {
+    let timeout = duration::parse(text)?;
+    anyhow::ensure!(!timeout.is_zero(), "it must be longer than 0");
+    Ok(timeout)
+}
+
+/// Monotonic, and it runs on while a laptop sleeps, so that evidence from before the sleep is seen to be old.
+fn now() -> Moment {
+    Moment(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default())
+}
+
+pub async fn run(common: &Common, args: Args) -> anyhow::Result<Exit> {
+    let config = match kubeconfig::load(args.kubeconfig.as_deref(), args.context.clone()).await {
+        Ok(config) => config,
+        Err(error) => {
+            complain(&printable(&error.to_string()));
+            return Ok(Exit::Wrong);
+        }
+    };
+    let server = config.cluster_url.to_string();
+    let target = Target::new(Api::new(config).await?, &args.node);
+    let request = Request {
+        node: args.node.clone(),
+        proof: match &args.power_check {
+            Some(_) => Proof::PowerCheck,
+            None if args.powered_off => Proof::AdminsWord,
+            None => Proof::CloudTaint,
+        },
+        undo: args.undo,
+        dry_run: args.dry_run,
+        timeout: args.timeout,
+        by: target.user().await.unwrap_or_else(|| "an unidentified user".into()),
+        started: time_of_day(),
+    };
+    let mut progress = show::Progress::new(now());
+    progress.line(now(), &format!("node {} at {server}, as {}", request.node, request.by));
+
+    let report = drive(request, &target, &args, &mut progress).await?;
+    common.show(&report, show::report)?;
+    Ok(report.succeeded().into())
+}
+
+async fn drive(
+    request: Request,
+    target: &Target,
+    args: &Args,
+    progress: &mut show::Progress,
+) -> anyhow::Result<Report> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut work = FuturesUnordered::<LocalBoxFuture<'_, Observation>>::new();
+    let mut events = FuturesUnordered::new();
+    let (mut fence, mut actions) = Fence::start(request, now());
+    loop {
+        for action in actions {
+            match action {
+                Action::Look { after } => work.push(look(target, after).boxed_local()),
+                Action::Count { after } => work.push(count(target, after).boxed_local()),
+                Action::CheckPower { provider_id } => work.push(check_power(args, provider_id).boxed_local()),
+                Action::Patch { patch, dry_run } => {
+                    work.push(async move { Observation::Patched(target.patch(&patch, dry_run).await) }.boxed_local());
+                }
+                Action::Record(event) => events.push(record(target, event)),
+                Action::Finish(report) => {
+                    drop(work);
+                    events.count().await;
+                    return Ok(report);
+                }
+            }
+        }
+        let seen = loop {
+            tokio::select! {
+                Some(seen) = work.next() => break seen,
+                Some(()) = events.next() => {}
+                _ = interrupt.recv() => break Observation::Interrupted,
+                _ = terminate.recv() => break Observation::Interrupted,
+                _ = hangup.recv() => break Observation::Interrupted,
+            }
+        };
+        actions = fence.handle(seen, now());
+        progress.update(&fence, now());
+    }
+}
+
+async fn look(target: &Target, after: Duration) -> Observation {
+    sleep(after).await;
+    let asked = now();
+    let (node, lease) = join(target.node(), target.lease()).await;
+    Observation::Looked(Pulse { asked, node, lease })
+}
+
+async fn count(target: &Target, after: Duration) -> Observation {
+    sleep(after).await;
+    let asked = now();
+    Observation::Counted { asked, inventory: target.inventory().await }
+}
+
+async fn check_power(args: &Args, provider_id: String) -> Observation {
+    Observation::PowerChecked(match &args.power_check {
+        Some(command) => power_check::run(command, &args.node, &provider_id, POWER_CHECK_LIMIT).await,
+        None => Err("was not given".into()),
+    })
+}
+
+async fn record(target: &Target, event: Event) {
+    if let Err(failure) = target.record(&event).await {
+        complain(&format!("the Event {} was not recorded: {failure}", event.reason));
+    }
+}

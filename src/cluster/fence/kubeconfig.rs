@@ -1,0 +1,40 @@
+//! An admin's credential, found where kubectl would find it.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+/// `file`, or else the files of `KUBECONFIG` merged, or else `~/.kube/config`, or else the pod's service account.
+///
+/// A kubeconfig that is there but wrong is an error: going on to the next place could fence another cluster's node.
+pub async fn load(file: Option<&Path>, context: Option<String>) -> anyhow::Result<Config> {
+    let places: Vec<PathBuf> = match (file, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+        (Some(file), _) => vec![file.into()],
+        (None, Some(list)) => env::split_paths(&list).collect(),
+        (None, None) => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+    };
+    let named = places.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+    let files: Vec<_> = places.iter().filter(|path| file.is_some() || path.try_exists().unwrap_or(true)).collect();
+    if files.is_empty() {
+        let in_cluster = Config::incluster().ok().filter(|_| context.is_none());
+        return in_cluster.with_context(|| format!("no kubeconfig at {named}; give --kubeconfig or set KUBECONFIG"));
+    }
+
+    let mut merged = Kubeconfig::default();
+    for path in files {
+        merged = Kubeconfig::read_from(path).and_then(|next| merged.merge(next)).map_err(|error| match error {
+            // The parser's own message quotes the file, which may hold a private key.
+            KubeconfigError::Parse(_) => anyhow!("{} is not a valid kubeconfig", path.display()),
+            other => anyhow!("cannot use {}: {other}", path.display()),
+        })?;
+    }
+    if let Some(wanted) = context.as_ref().filter(|wanted| merged.contexts.iter().all(|it| it.name != **wanted)) {
+        let known: Vec<_> = merged.contexts.iter().map(|it| &it.name).collect();
+        return Err(anyhow!("no context {wanted:?} in {named}, which has {known:?}"));
+    }
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| anyhow!("cannot use {named}: {error}"))
+}

@@ -7,7 +7,12 @@ pub mod harness;
 
 mod ansible;
 mod fence;
+mod identity;
 mod lab_downloads;
+mod marks;
 mod metrics;
 mod package;
+mod pods;
 mod reboot;
+mod refusals;
+mod volumes;

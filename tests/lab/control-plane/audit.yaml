@@ -7,3 +7,5 @@ rules:
   - {level: Request, verbs: [create], resources: [{resources: [pods/eviction]}]}
   - {level: Request, verbs: [delete], resources: [{resources: [pods]}]}
   - {level: Request, verbs: [patch, update], resources: [{resources: [nodes]}]}
+  # Everything that is asked under the role in packaging/rbac/node.yaml.
+  - {level: Metadata, users: ["system:serviceaccount:kube-system:drainhold"]}

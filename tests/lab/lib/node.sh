@@ -120,8 +120,16 @@ machine() { # NAME: the node's power supply. It runs for as long as the node is 
         --bind="$RUN/disks:/disks" --bind="$home/containerd:/var/lib/containerd"
     ) || status=$?
     echo "$(date +%s.%6N) $name off" >>"$RUN/disks/.log"
+    free_loop_devices "$home/upper/var/lib/loop-devices"
     if ((${#cgroups[@]})); then find "${cgroups[@]}" -depth -type d -delete 2>/dev/null || true; fi
   done
+}
+
+free_loop_devices() { # LIST: those that a node set up, and that still have the same file. They are the host's.
+  [ -s "$1" ] || return 0
+  losetup --raw --noheadings --output NAME,BACK-MAJ:MIN,BACK-INO | grep -Fxf "$1" | cut -d' ' -f1 |
+    xargs -r losetup --detach || true
+  : >"$1"
 }
 
 init_pid() { # NAME: the node's PID 1, as the host numbers it

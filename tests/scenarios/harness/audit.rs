@@ -10,7 +10,8 @@ use super::{Lab, Node};
 pub struct Request {
     /// When it arrived, in seconds since 1970.
     pub time: f64,
-    pub user: String,
+    /// Its `username` and `groups`.
+    pub user: Value,
     pub code: u64,
     pub body: Value,
 }
@@ -27,17 +28,21 @@ impl Request {
 }
 
 impl Lab {
+    /// The log's entries that contain this text.
+    pub fn audit_log(&self, text: &str) -> Vec<Value> {
+        let log = fs::read_to_string(self.share.folder().join("log/audit.log")).unwrap();
+        log.lines().filter(|line| line.contains(text)).filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     /// Leaves out the requests of admins and kubelets, and dry runs.
     fn requests(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Request> {
-        let log = fs::read_to_string(self.share.folder().join("log/audit.log")).unwrap();
-        let lines = log.lines().filter(|line| line.contains(&self.share.id) && !line.contains("dryRun"));
-        let entries = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let entries = self.audit_log(&self.share.id).into_iter().filter(|entry| !entry.to_string().contains("dryRun"));
         let by_kubelet = |entry: &Value| entry["userAgent"].as_str().is_some_and(|agent| agent.starts_with("kubelet/"));
         let request = |entry: Value| {
             let time: jiff::Timestamp = entry["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap();
             Request {
                 time: time.as_duration().as_secs_f64(),
-                user: entry["user"]["username"].as_str().unwrap().to_owned(),
+                user: entry["user"].clone(),
                 code: entry["responseStatus"]["code"].as_u64().unwrap(),
                 body: entry["requestObject"].clone(),
             }
@@ -65,6 +70,30 @@ impl Lab {
 
     /// Every attempt to change the Node, apart from its status.
     pub fn patches(&self, node: &Node) -> Vec<Request> {
-        self.requests(|entry| entry["objectRef"]["resource"] == "nodes" && entry["objectRef"]["name"] == node.name())
+        self.requests(|entry| {
+            let object = &entry["objectRef"];
+            let whole_node = object["resource"] == "nodes" && object["subresource"].is_null();
+            whole_node && object["name"] == node.name() && !entry["requestObject"].is_null()
+        })
+    }
+
+    /// The first accepted patch that cordoned the node.
+    #[track_caller]
+    pub fn marking(&self, node: &Node) -> Request {
+        let cordons = |patch: &Request| patch.accepted() && patch.body["spec"]["unschedulable"] == true;
+        self.patches(node).into_iter().find(cordons).expect("nothing cordoned the node")
+    }
+
+    /// The one accepted eviction of a pod whose name starts so.
+    #[track_caller]
+    pub fn eviction(&self, pod: &str) -> Request {
+        let mut accepted: Vec<_> = self.evictions(pod).into_iter().filter(Request::accepted).collect();
+        assert_eq!(accepted.len(), 1, "{pod} should have been evicted once: {accepted:?}");
+        accepted.remove(0)
+    }
+
+    /// Whether nothing has tried to evict or delete a pod whose name starts so.
+    pub fn left_alone(&self, pod: &str) -> bool {
+        self.evictions(pod).is_empty() && self.deletions(pod).is_empty()
     }
 }

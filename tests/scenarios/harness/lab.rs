@@ -262,7 +262,6 @@ impl Drop for Lab {
         if let Some(seconds) = linger.filter(|_| thread::panicking()) {
             thread::sleep(Duration::from_secs(seconds));
         }
-        self.nodes.borrow().iter().for_each(Node::free_loop_devices);
         self.share.remove();
         let _ = self.slot.0.set_len(0);
     }

@@ -34,3 +34,15 @@ pub fn source(path: &str) -> std::path::PathBuf {
 pub fn items(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)
 }
+
+/// A time from a report.
+#[track_caller]
+pub fn seconds(time: &Value) -> f64 {
+    time.as_f64().unwrap_or_else(|| panic!("expected a number of seconds, not {time}"))
+}
+
+/// Some text in this JSON contains those words.
+#[track_caller]
+pub fn assert_mentions(json: &Value, words: &str) {
+    assert!(json.to_string().contains(words), "expected `{words}` in {json:#}");
+}

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::lab::{OWNER, Share};
-use super::{Output, Timeline, eventually, items};
+use super::{Output, Timeline, eventually, items, throughout};
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const QUICK_STATUS: &str = "nodeStatusUpdateFrequency: 1s\nnodeStatusReportFrequency: 5m\n";
@@ -171,6 +171,14 @@ impl Node {
         shutdown
     }
 
+    /// After `begin_shutdown`: the node must not go off in the next seconds.
+    #[track_caller]
+    pub fn assert_held(&self, reason: &str) {
+        throughout(3, &format!("the shutdown waits for {reason}"), || {
+            !self.since_shutdown().has(&format!("{} off", self.letter))
+        });
+    }
+
     /// The storage log from this node's last `begin_shutdown` until now.
     pub fn since_shutdown(&self) -> Timeline {
         Timeline::read(&self.share).since_last(&format!("{} shutdown", self.letter))
@@ -195,14 +203,6 @@ impl Node {
             Link::Refused => "refused",
         };
         self.share.run(&["link", &self.name, state]).text();
-    }
-
-    /// Loop devices are the host's, and outlive a node that is killed with a raw block volume in use.
-    pub(super) fn free_loop_devices(&self) {
-        self.try_sh(&format!(
-            "losetup -nO NAME,BACK-FILE | grep {} | cut -d' ' -f1 | xargs -r losetup -d",
-            self.share.id
-        ));
     }
 
     // The Node object.

@@ -51,6 +51,12 @@ impl Node {
         eventually("drainhold says that the node is protected", || self.status()["protected"] == true);
     }
 
+    /// For where drainhold will act on a shutdown, but may not call the node protected.
+    #[track_caller]
+    pub fn wait_until_locked(&self) {
+        eventually("drainhold holds its lock", || self.locks() == 1);
+    }
+
     /// Waits until the Node has no record of marks. Whether the right ones went is the scenario's to assert.
     #[track_caller]
     pub fn wait_until_restored(&self) {
@@ -69,6 +75,21 @@ impl Node {
     /// What drainhold and its unit logged, in all boots.
     pub fn journal(&self) -> String {
         self.journal_of(&["--unit", "drainhold"])
+    }
+
+    #[track_caller]
+    pub fn daemon_pid(&self) -> String {
+        let pid = self.sh("systemctl show --property=MainPID --value drainhold");
+        assert_ne!(pid, "0", "the daemon is not running");
+        pid
+    }
+
+    /// logind never had to end a delay at its own limit.
+    #[track_caller]
+    pub fn assert_let_go_by_itself(&self) {
+        let logind = self.journal_of(&["--unit", "systemd-logind"]);
+        assert!(logind.contains("System is "), "logind logged no shutdown:\n{logind}");
+        assert!(!logind.contains("inhibitor timeout is reached"), "drainhold held on until logind's limit:\n{logind}");
     }
 
     /// How many of logind's locks are drainhold's.

@@ -3,9 +3,13 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Generous, since the machine may be loaded: only a failing test waits this long.
-const LIMIT: Duration = Duration::from_secs(150);
 const PAUSE: Duration = Duration::from_millis(400);
+
+/// Generous, since the machine may be loaded: only a failing test waits this long.
+fn patience() -> Duration {
+    let seconds = std::env::var("LAB_PATIENCE").map_or(150, |n| n.parse().expect("LAB_PATIENCE must be a number"));
+    Duration::from_secs(seconds)
+}
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -19,7 +23,7 @@ pub fn eventually_some<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T 
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < LIMIT, "waited {LIMIT:?} in vain until {what}");
+        assert!(start.elapsed() < patience(), "waited {:?} in vain until {what}", patience());
         sleep(PAUSE);
     }
 }

@@ -25,6 +25,7 @@ NODE = sys.argv[1]
 DISKS = Path("/disks")
 SOCKETS = Path("/run/lab-csi")
 INLINE_NAMES = Path("/var/lib/lab-csi")
+LOSETUP = "/usr/local/sbin/losetup"
 DRIVERS = ("lab.csi", "no-attach.lab.csi", "no-stage.lab.csi")
 
 
@@ -101,7 +102,7 @@ def directory(path: str | Path) -> str:
 
 
 def loop_device(volume: str) -> str:
-    return run("/sbin/losetup", "--noheadings", "--output=NAME", "--associated", DISKS / f"{volume}.img")
+    return run(LOSETUP, "--noheadings", "--output=NAME", "--associated", DISKS / f"{volume}.img")
 
 
 def stage(request: Message) -> bytes:
@@ -111,7 +112,7 @@ def stage(request: Message) -> bytes:
     elif not loop_device(volume):
         with open(DISKS / f"{volume}.img", "ab") as image:
             image.truncate(1 << 20)
-        run("/sbin/losetup", "--find", image.name)
+        run(LOSETUP, "--find", image.name)
     log("staged", volume)
     return b""
 
@@ -122,7 +123,7 @@ def unstage(request: Message) -> bytes:
         raise OSError("device is busy")
     unbind(request.text(2))
     if (DISKS / f"{volume}.img").exists() and (device := loop_device(volume)):
-        run("/sbin/losetup", "--detach", device)
+        run(LOSETUP, "--detach", device)
     pause("slow", volume)
     log("unstaged", volume)
     return b""

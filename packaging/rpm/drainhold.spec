@@ -15,6 +15,8 @@ License:  Apache-2.0
 Group:    System Environment/Daemons
 Packager: %{maintainer}
 Requires: systemd >= 239
+# timeout and wall
+Requires: coreutils, util-linux
 Requires(post): coreutils, systemd
 Requires(preun): coreutils, sed, systemd
 Requires(postun): coreutils, systemd

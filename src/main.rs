@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod config;
+mod daemon;
 mod decisions;
 mod host;
 mod report;

@@ -1,15 +1,40 @@
 //! The commands: a file each.
 
+mod check;
+mod drain;
 mod fence;
 mod generate;
+mod next_shutdown;
+mod plan;
+mod proceed;
+mod progress;
+mod reboot;
+mod report;
+mod restore;
+mod run;
+mod status;
+mod timeline;
 mod validate;
+mod wait_restored;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
+use comfy_table::{Table, presets};
 use serde::Serialize;
+
+use crate::daemon::control::RunFolder;
+use crate::decisions::lifecycle::Status;
+use crate::decisions::protocol::Order;
+use crate::decisions::record::PodRecord;
+use crate::decisions::settings::Settings;
+use crate::decisions::text::printable;
+use crate::decisions::time::Moment;
+use crate::host::machine;
 
 /// Drains a Kubernetes node before it shuts down, and restores it after boot.
 #[derive(Parser)]
@@ -33,13 +58,35 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon; this is what the unit starts
+    Run,
+    /// Is this node protected? Each finding comes with its cure
+    Check,
+    /// Show what a shutdown would do now; changes nothing
+    Plan,
+    /// Armed, draining or unprotected; exit status 1 if unprotected
+    Status(status::Args),
+    /// Show the last drain's timeline and outcome
+    Report(report::Args),
+    /// Drain the node by hand, with no shutdown
+    Drain(drain::Args),
+    /// Undo drainhold's marks, and put the node back in service
+    Restore(restore::Args),
+    /// Drain first, and reboot only if that succeeded
+    Reboot(reboot::Args),
+    /// Let the shutdown in progress go on now
+    Proceed,
+    /// Skip the drain, or change its budget, for the next shutdown only
+    NextShutdown(next_shutdown::Args),
+    /// Block until drainhold's marks are gone and the node is Ready
+    WaitRestored(wait_restored::Args),
     /// Check the settings offline, and print the effective ones
     Validate(validate::Args),
+    /// Free the pods and volumes of a node that is powered off
+    Fence(fence::Args),
     /// Write the manual pages and shell completions
     #[command(hide = true)]
     Generate(generate::Args),
-    /// Free the pods and volumes of a node that is powered off
-    Fence(fence::Args),
 }
 
 /// What a command answers, as its exit status.
@@ -75,10 +122,22 @@ impl Cli {
     }
 
     async fn dispatch(self) -> anyhow::Result<Exit> {
+        let common = &self.common;
         match self.command {
-            Command::Validate(args) => validate::run(&self.common, args),
+            Command::Run => run::run(common).await,
+            Command::Check => check::run(common).await,
+            Command::Plan => plan::run(common).await,
+            Command::Status(args) => status::run(common, args).await,
+            Command::Report(args) => report::run(common, args),
+            Command::Drain(args) => drain::run(common, args).await,
+            Command::Restore(args) => restore::run(common, args).await,
+            Command::Reboot(args) => reboot::run(common, args).await,
+            Command::Proceed => proceed::run(common).await,
+            Command::NextShutdown(args) => next_shutdown::run(common, args).await,
+            Command::WaitRestored(args) => wait_restored::run(common, args).await,
+            Command::Validate(args) => validate::run(common, args),
+            Command::Fence(args) => fence::run(common, args).await,
             Command::Generate(args) => generate::run(args),
-            Command::Fence(args) => fence::run(&self.common, args).await,
         }
     }
 }
@@ -89,6 +148,57 @@ impl Common {
         say(&if self.json { serde_json::to_string_pretty(value)? } else { text(value) });
         Ok(())
     }
+
+    /// Those that the daemon would run on. Wrong files are complained of.
+    async fn settings(&self) -> Option<Settings> {
+        let loaded = crate::daemon::settings::load(&self.root).await;
+        if let Err(error) = &loaded.files {
+            complain(&if loaded.good.is_some() {
+                format!("using the last good settings: {error}")
+            } else {
+                error.clone()
+            });
+        }
+        loaded.good
+    }
+
+    async fn order(&self, order: Order) -> anyhow::Result<Status> {
+        RunFolder::new(&self.root).order(&order).await?.context(status::NO_DAEMON)
+    }
+}
+
+/// How long a command goes on looking.
+struct Patience {
+    deadline: Moment,
+}
+
+impl Patience {
+    fn new(timeout: Option<Duration>) -> Self {
+        Self { deadline: timeout.map_or(Moment::NEVER, |timeout| machine::now() + timeout) }
+    }
+
+    /// Returns whether there is time for another look.
+    async fn pause(&self, pause: Duration) -> bool {
+        let now = machine::now();
+        machine::sleep_until(self.deadline.min(now + pause)).await;
+        now < self.deadline
+    }
+}
+
+/// Aligned columns with no borders.
+fn table<const COLUMNS: usize>(rows: impl Iterator<Item = [String; COLUMNS]>) -> String {
+    let mut table = Table::new();
+    // `printable` trims, and a cell may be indented.
+    let cell = |text: String| format!("{}{}", " ".repeat(text.len() - text.trim_start().len()), printable(&text));
+    table.load_style(presets::NOTHING).add_rows(rows.map(|row| row.map(cell)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// Why a pod's eviction was last refused, with the disruption budget if the server named one.
+fn refusal(pod: &PodRecord) -> Option<String> {
+    let refusal = pod.refusal.as_ref()?;
+    Some(pod.disruption_budget.as_ref().map_or(refusal.clone(), |budget| format!("{refusal} {budget}")))
 }
 
 /// `println!` would panic on a closed pipe or terminal, in the middle of the work.

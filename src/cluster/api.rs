@@ -1,8 +1,10 @@
 //! Requests to the API server. Each has a time limit, none is retried here, and every error becomes a `Failure`.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt};
 use http::{Method, Request, Response, header};
@@ -24,12 +26,20 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Api {
     client: kube::Client,
     patience: Duration,
+    history: Arc<Mutex<History>>,
 }
 
-/// An answer, and the local end of the connection that it came on.
+#[derive(Default)]
+struct History {
+    /// When each connection first answered, by its local end.
+    connections: HashMap<SocketAddr, Instant>,
+    failed: bool,
+}
+
 pub struct Answer {
     pub body: Result<Vec<u8>, Failure>,
-    pub connection: Option<SocketAddr>,
+    /// The connection that it came on: its local end, and when it first answered.
+    pub connection: Option<(SocketAddr, Instant)>,
 }
 
 #[derive(Deserialize)]
@@ -46,12 +56,21 @@ impl Api {
             .map_err(|_| Failure::unanswered(&format!("the credential gave no answer in {}", span(PATIENCE))))?
             .map_err(unanswered)?
             .map_err(|error| Failure::unanswered(&format!("cannot use the credential: {error:#}")))?;
-        Ok(Self { client, patience: PATIENCE })
+        Ok(Self { client, patience: PATIENCE, history: Arc::default() })
     }
 
     /// The same connection, with another time limit for each request.
     pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { client: self.client.clone(), patience }
+        Self { patience, ..self.clone() }
+    }
+
+    /// The last request got no answer, or the credential was rejected: the kubeconfig may have a newer one by now.
+    pub fn is_failing(&self) -> bool {
+        self.history().failed
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
@@ -110,12 +129,14 @@ impl Api {
                 .header(header::USER_AGENT, concat!("drainhold/", env!("CARGO_PKG_VERSION")))
                 .body(body.map_or(Body::empty(), |body| body.to_string().into_bytes().into()));
             let response = self.client.send(request.map_err(unanswered)?).await.map_err(unanswered)?;
-            connection = response.extensions().get::<HttpInfo>().map(HttpInfo::local_addr);
+            let local = response.extensions().get::<HttpInfo>().map(HttpInfo::local_addr);
+            connection = local.map(|end| (end, *self.history().connections.entry(end).or_insert_with(Instant::now)));
             let (head, body) = response.into_parts();
             let body = body.collect_bytes().await.map_err(unanswered)?.to_vec();
             if head.status.is_success() { Ok(body) } else { Err(refusal(&Response::from_parts(head, body))) }
         };
         let body = within(self.patience, exchange).await.flatten();
+        self.history().failed = body.as_ref().is_err_and(|failure| matches!(failure.code, None | Some(401)));
         Answer { body, connection }
     }
 }

@@ -1,5 +1,6 @@
 //! The core: every decision, with no I/O and no clock. Its parts take `(state, observation, now)` and return actions.
 
+pub mod check;
 pub mod drain;
 pub mod failure;
 pub mod fence;

@@ -15,9 +15,12 @@ pub fn seconds(duration: Duration) -> Seconds {
     duration.as_millis() as f64 / 1000.0
 }
 
-/// A stored number of seconds, in words.
+pub fn duration(seconds: Seconds) -> Duration {
+    Duration::from_millis((seconds * 1000.0).round() as u64)
+}
+
 pub fn spell(seconds: Seconds) -> String {
-    span(Duration::from_millis((seconds * 1000.0).round() as u64))
+    span(duration(seconds))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -91,6 +91,8 @@ pub struct Node {
     pub cordoned: bool,
     pub deleting: bool,
     pub ready: bool,
+    /// As the kubelet last reported it.
+    pub boot_id: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     /// Their keys.

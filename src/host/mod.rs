@@ -1,4 +1,11 @@
 //! This machine. It reports what it saw in the core's types, and decides nothing.
 
+pub mod changes;
 pub mod kubelet;
+pub mod limit;
+pub mod logind;
+pub mod machine;
+mod mounts;
 pub mod power_check;
+pub mod systemd;
+pub mod volumes;

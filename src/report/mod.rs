@@ -1,3 +1,23 @@
-//! The record of a drain: on disk, in the journal, and as metrics.
+//! The record of a drain: on disk, in the journal, as metrics.
 
+pub mod files;
+pub mod journal;
 pub mod metrics;
+pub mod store;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::decisions::record::Record;
+
+/// A record, placed in time. This is the JSON of `drainhold report`, and what the state folder stores.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    /// The boot in which the drain ran, or was missed.
+    pub boot_id: String,
+    /// For a missed shutdown: when that was noticed.
+    pub started: Timestamp,
+    #[serde(flatten)]
+    pub record: Record,
+}

@@ -1,0 +1,57 @@
+//! `drainhold plan`: what a shutdown would do now. It changes nothing.
+
+use std::fmt::Write;
+
+use super::timeline::section;
+use super::{Common, Exit, refusal, status, table};
+use crate::daemon::standalone;
+use crate::decisions::lifecycle::State;
+use crate::decisions::record::{PodRecord, PodState, Record, duration, spell};
+use crate::decisions::settings::PodAction;
+use crate::report::files::Versioned;
+
+/// The exit status says whether a plan could be made, not whether anything would block.
+pub(super) async fn run(common: &Common) -> anyhow::Result<Exit> {
+    let Some(settings) = common.settings().await else { return Ok(Exit::Wrong) };
+    let in_force = status::read(common).ok().filter(|status| status.state != State::Unprotected);
+    let budget = in_force.and_then(|status| status.budget_seconds).map_or(settings.budget, duration);
+    let plan = Versioned::new(standalone::plan(&common.root, &settings, budget).await?);
+    common.show(&plan, |plan| text(&plan.content))?;
+    Ok(Exit::Yes)
+}
+
+pub(super) fn text(plan: &Record) -> String {
+    let mut text = format!("A shutdown has a budget of {}.\n", plan.budget_seconds.map(spell).unwrap_or_default());
+    let going: Vec<&PodRecord> = plan.pods.iter().filter(|pod| pod.state.is_awaited()).collect();
+    if going.is_empty() {
+        text.push_str("No pod has to go.\n");
+    }
+    for (number, wave) in (1..).zip(going.chunk_by(|a, b| a.order == b.order)) {
+        let row = |pod: &&PodRecord| {
+            let action = if pod.action == PodAction::Wait { "wait" } else { "evict" };
+            let grace = pod.grace_seconds.map(|grace| format!("grace {}", spell(grace))).unwrap_or_default();
+            [format!("  {pod}"), action.into(), grace, pod.why.clone()]
+        };
+        let order = wave.first().map(|pod| pod.order).unwrap_or_default();
+        let _ = writeln!(text, "\nWave {number} (order {order}):\n{}", table(wave.iter().map(row)));
+    }
+    let volumes = plan.volumes.iter().map(|volume| {
+        let fate = match volume.held_by.join(", ") {
+            _ if volume.state.is_awaited() => "awaited".into(),
+            holders if holders.is_empty() => "not awaited".into(),
+            holders => format!("not awaited, held by {holders}"),
+        };
+        format!("{} ({}): {fate}", volume.name, volume.driver)
+    });
+    let lost = going.iter().filter(|pod| !pod.loses.is_empty());
+    let staying = plan.pods.iter().filter(|pod| pod.state == PodState::Stays);
+    [
+        text,
+        section("Would block now", going.iter().filter_map(|pod| Some(format!("{pod}: {}", refusal(pod)?)))),
+        section("Would be lost", lost.map(|pod| format!("{pod}: {}", pod.loses.join(", ")))),
+        section("Volumes", volumes),
+        section("Would stay", staying.map(|pod| format!("{pod}: {}", pod.why))),
+        section("Notes", plan.notes.iter().cloned()),
+    ]
+    .concat()
+}

@@ -1,0 +1,63 @@
+//! `drainhold status`: armed, draining or unprotected.
+
+use super::progress::{self, Progress};
+use super::{Common, Exit, say};
+use crate::daemon::control::RunFolder;
+use crate::decisions::lifecycle::Status;
+use crate::decisions::record::spell;
+use crate::decisions::text::printable;
+use crate::report::files::Versioned;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Go on showing changes, and a drain's progress, until interrupted
+    #[arg(long)]
+    watch: bool,
+}
+
+pub(super) const NO_DAEMON: &str = "the daemon is not running: see `systemctl status drainhold`";
+
+pub(super) fn read(common: &Common) -> anyhow::Result<Status> {
+    Ok(RunFolder::new(&common.root).status()?.unwrap_or_else(|| Status::unprotected(NO_DAEMON.into())))
+}
+
+pub(super) async fn run(common: &Common, args: Args) -> anyhow::Result<Exit> {
+    if args.watch {
+        return watch(common).await;
+    }
+    let status = Versioned::new(read(common)?);
+    common.show(&status, |status| text(&status.content))?;
+    Ok(status.content.protected.into())
+}
+
+/// With `--json`, one line for each change.
+async fn watch(common: &Common) -> anyhow::Result<Exit> {
+    let (mut progress, mut last) = (Progress::new(common), None);
+    while !progress::output_is_closed() {
+        let status = read(common)?;
+        progress.show(&status);
+        if common.json && last.as_ref() != Some(&status) {
+            say(&serde_json::to_string(&Versioned::new(&status))?);
+        }
+        last = Some(status);
+        tokio::time::sleep(progress::PACE).await;
+    }
+    Ok(Exit::Yes)
+}
+
+fn text(status: &Status) -> String {
+    let protected = if status.protected { "yes" } else { "NO" };
+    let mut rows = vec![("state", status.state.to_string()), ("protected", protected.into())];
+    rows.extend(status.problems.iter().map(|problem| ("because", problem.clone())));
+    rows.extend(status.warnings.iter().map(|warning| ("warning", warning.clone())));
+    rows.extend(status.node.clone().map(|node| ("node", node)));
+    rows.extend(status.budget_seconds.map(|budget| ("budget", spell(budget))));
+    rows.extend(status.marked.map(|marked| ("marked", if marked { "yes" } else { "no" }.into())));
+    rows.extend(status.restoring.clone().map(|why| ("restoring", why)));
+    if let Some(drain) = &status.drain {
+        rows.push(("drain", format!("{} so far: {}", spell(drain.took_seconds), drain.progress())));
+        let refused = drain.pods.iter().filter(|pod| pod.state.is_awaited() && pod.evicted_at.is_none());
+        rows.extend(refused.filter_map(|pod| Some(("refused", format!("{pod}: {}", super::refusal(pod)?)))));
+    }
+    rows.iter().map(|(name, value)| format!("{name:<10} {}\n", printable(value))).collect()
+}

@@ -1,0 +1,108 @@
+//! A drain as a picture: a bar for each pod and each volume, and what took longest.
+
+use std::fmt::Write;
+
+use super::{refusal, table};
+use crate::decisions::record::{PodRecord, PodState, Record, Seconds, VolumeRecord, VolumeState, spell};
+use crate::decisions::text::printable;
+
+const WIDTH: usize = 40;
+const LEGEND: &str = "! refused   # stopping   = unmounting   ~ waiting for the kubelet's report and the detach";
+
+/// A stretch of time in which one thing was awaited.
+struct Stretch {
+    mark: char,
+    what: &'static str,
+    from: Seconds,
+    to: Seconds,
+}
+
+fn pod_stretches(pod: &PodRecord, end: Seconds) -> Vec<Stretch> {
+    let gone = pod.gone_at.unwrap_or(end);
+    let refused = pod.asked_at.filter(|_| pod.refusal.is_some());
+    // One that was terminating before the drain began was never asked.
+    let stopping = pod.evicted_at.or((pod.asked_at.is_none() && pod.state != PodState::Queued).then_some(0.0));
+    let refused = refused.map(|from| Stretch { mark: '!', what: "was refused", from, to: stopping.unwrap_or(gone) });
+    refused.into_iter().chain(stopping.map(|from| Stretch { mark: '#', what: "stopping", from, to: gone })).collect()
+}
+
+fn volume_stretches(volume: &VolumeRecord, record: &Record) -> Vec<Stretch> {
+    let end = record.took_seconds;
+    let users = record.pods.iter().filter(|pod| volume.used_by.contains(&pod.to_string()));
+    let users_gone = users.filter_map(|pod| pod.gone_at).reduce(f64::max);
+    let off_disk = volume.unstaged_at.or(volume.unmounted_at).filter(|_| !volume.state.is_on_disk());
+    let mut stretches = Vec::new();
+    if let Some(from) = volume.unmounted_at.or(users_gone).filter(|_| off_disk.is_some() || volume.state.is_on_disk()) {
+        stretches.push(Stretch { mark: '=', what: "unmounting", from, to: off_disk.unwrap_or(end) });
+    }
+    use VolumeState::{Attached, Detached, Detaching, InUse};
+    if matches!(volume.state, InUse | Attached | Detaching | Detached) {
+        let (from, to) = (off_disk.unwrap_or_default(), volume.detached_at.unwrap_or(end));
+        stretches.push(Stretch { mark: '~', what: "waiting for its detach", from, to });
+    }
+    stretches
+}
+
+fn bar(stretches: &[Stretch], end: Seconds) -> String {
+    let column = |at: Seconds| ((at / end.max(0.001) * WIDTH as f64) as usize).min(WIDTH - 1);
+    let mark = |at| stretches.iter().rfind(|it| (column(it.from)..=column(it.to)).contains(&at)).map(|it| it.mark);
+    format!("|{}|", (0..WIDTH).map(|at| mark(at).unwrap_or(' ')).collect::<String>())
+}
+
+pub(super) fn draw(record: &Record) -> String {
+    let end = record.took_seconds;
+    let at = |at: Option<Seconds>| at.map(|at| format!(" at {}", spell(at))).unwrap_or_default();
+    let pods = record.pods.iter().filter(|pod| pod.state != PodState::Stays);
+    let volumes = record.volumes.iter().filter(|volume| volume.state.is_awaited() || volume.state.is_released());
+    let rows: Vec<(String, Vec<Stretch>, String)> = pods
+        .map(|pod| (format!("pod {pod}"), pod_stretches(pod, end), format!("{}{}", pod.state, at(pod.gone_at))))
+        .chain(volumes.map(|volume| {
+            let released = volume.detached_at.or(volume.unstaged_at).or(volume.unmounted_at);
+            let last = format!("{}{}", volume.state, at(released.filter(|_| volume.state.is_released())));
+            (format!("volume {}", volume.name), volume_stretches(volume, record), last)
+        }))
+        .collect();
+
+    let mut text = String::new();
+    if !rows.is_empty() {
+        let axis = [String::new(), format!("0s{:>WIDTH$}", spell(end)), String::new()];
+        let lines = rows.iter().map(|(name, stretches, last)| [name.clone(), bar(stretches, end), last.clone()]);
+        let _ = writeln!(text, "\n{}\n{LEGEND}\n", table([axis].into_iter().chain(lines)));
+    }
+    let stretches = rows.iter().flat_map(|(name, stretches, _)| stretches.iter().map(move |stretch| (name, stretch)));
+    if let Some((name, it)) = stretches.max_by(|(_, a), (_, b)| (a.to - a.from).total_cmp(&(b.to - b.from))) {
+        let _ = writeln!(text, "Took longest: {}, {} for {}", printable(name), it.what, spell(it.to - it.from));
+    }
+    text + &remarks(record)
+}
+
+/// Everything that did not simply go.
+pub(super) fn remarks(record: &Record) -> String {
+    let pods = |heading, is: fn(&PodRecord) -> bool, why: fn(&PodRecord) -> String| {
+        let pods = record.pods.iter().filter(|pod| is(pod));
+        section(heading, pods.map(|pod| format!("pod {pod}: {}", why(pod))))
+    };
+    let volumes = |heading, is: fn(VolumeState) -> bool| {
+        let line = |volume: &VolumeRecord| {
+            let users = Some(volume.held_by.join(", ")).filter(|users| !users.is_empty());
+            let why = users.map(|users| format!(" by {users}")).or(volume.error.as_ref().map(|it| format!("; {it}")));
+            format!("volume {}: {}{}", volume.name, volume.state, why.unwrap_or_default())
+        };
+        section(heading, record.volumes.iter().filter(|volume| is(volume.state)).map(line))
+    };
+    let state = |pod: &PodRecord| format!("{}; {}", pod.state, refusal(pod).unwrap_or_else(|| pod.why.clone()));
+    [
+        pods("Deleted past a refusal", |pod| pod.deleted_past_budget, |pod| refusal(pod).unwrap_or("no answer".into())),
+        pods("Pods that did not go", |pod| !matches!(pod.state, PodState::Stays | PodState::Gone), state),
+        volumes("Volumes that were not released", VolumeState::is_awaited),
+        pods("Stayed", |pod| pod.state == PodState::Stays, |pod| pod.why.clone()),
+        volumes("Not awaited", |state| matches!(state, VolumeState::Held | VolumeState::NotAwaited)),
+        section("Notes", record.notes.iter().cloned()),
+    ]
+    .concat()
+}
+
+pub(super) fn section(heading: &str, lines: impl Iterator<Item = String>) -> String {
+    let lines: String = lines.map(|line| format!("  {}\n", printable(&line))).collect();
+    if lines.is_empty() { lines } else { format!("\n{heading}:\n{lines}") }
+}

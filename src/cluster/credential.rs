@@ -1,0 +1,128 @@
+//! From a kubeconfig to a client that goes the way the kubelet goes, and to the node's name.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use http::Uri;
+use hyper_util::client::proxy::matcher::Matcher;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::config::{ExecConfig, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use serde_json::json;
+
+use super::Session;
+use super::api::Api;
+use crate::decisions::failure::Failure;
+
+/// Seconds after which a hanging exec plugin is killed: kube waits for it for good.
+const PLUGIN_LIMIT: &str = "10";
+
+pub struct Credential {
+    pub kubeconfig: PathBuf,
+    /// The running kubelet's, if there is one; else our own counts.
+    pub environment: Option<Vec<(String, String)>>,
+    /// From the settings.
+    pub node_name: Option<String>,
+    /// For a credential that is not a node's.
+    pub fallback_name: String,
+}
+
+impl Credential {
+    /// Reads the files anew, so a rotated certificate is picked up.
+    pub async fn connect(self) -> Result<Session, Failure> {
+        let unusable = |error| Failure::unanswered(&format!("cannot use {}: {error:#}", self.kubeconfig.display()));
+        let api = Api::new(self.config().await.map_err(unusable)?).await?;
+        // This also opens the one connection that the requests after it share.
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let user = match api.with_patience(super::BRIEF).post::<SelfSubjectReview>(path, &review).await {
+            Ok(review) => review.status.and_then(|status| status.user_info?.username),
+            // A guess at the name is safe only if the credential is known not to have one.
+            Err(failure) if self.node_name.is_none() || failure.code.is_none() => return Err(failure),
+            Err(_) => None,
+        };
+        let own_node = user.as_deref().and_then(|user| user.strip_prefix("system:node:")).map(String::from);
+        Ok(Session { api, node: self.node_name.or(own_node).unwrap_or(self.fallback_name), user })
+    }
+
+    async fn config(&self) -> anyhow::Result<kube::Config> {
+        let path = self.kubeconfig.clone();
+        let kubeconfig = tokio::task::spawn_blocking(|| Kubeconfig::read_from(path)).await??;
+        let names_proxy = kubeconfig.clusters.iter().flat_map(|named| &named.cluster).any(|it| it.proxy_url.is_some());
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        if let Some(environment) = self.environment.as_ref().filter(|_| !names_proxy) {
+            config.proxy_url = proxy(environment, &config.cluster_url)?;
+        }
+        if let Some(exec) = &mut config.auth_info.exec {
+            confine(exec, self.environment.as_deref().unwrap_or_default());
+        }
+        Ok(config)
+    }
+}
+
+/// Runs the plugin with the kubelet's environment, and a time limit.
+fn confine(exec: &mut ExecConfig, environment: &[(String, String)]) {
+    let Some(plugin) = exec.command.replace("/usr/bin/timeout".into()) else { return };
+    let limit = ["--signal=KILL".into(), PLUGIN_LIMIT.into(), plugin];
+    exec.args = Some(limit.into_iter().chain(exec.args.take().into_iter().flatten()).collect());
+    let variable = |(name, value): &(String, String)| [("name".into(), name.clone()), ("value".into(), value.clone())];
+    let inherited = environment.iter().map(|pair| variable(pair).into());
+    exec.env = Some(inherited.chain(exec.env.take().into_iter().flatten()).collect());
+    exec.interactive_mode = Some(ExecInteractiveMode::Never);
+}
+
+/// The proxy that a Go program with this environment would use for `server`.
+fn proxy(environment: &[(String, String)], server: &Uri) -> anyhow::Result<Option<Uri>> {
+    let variable = |name: &str| {
+        let set = |name: String| environment.iter().find(|(key, value)| *key == name && !value.is_empty());
+        set(name.to_uppercase()).or_else(|| set(name.into())).map(|(_, value)| value.as_str())
+    };
+    let Some(proxy) = variable("https_proxy") else { return Ok(None) };
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+
+    // Go also takes `host:port`, `[v6]:port` and `*.domain`, and lets `*` stand for addresses too.
+    let port = format!(":{}", server.port_u16().unwrap_or(443));
+    let exempt = variable("no_proxy").unwrap_or_default().split(',').map(|entry| match entry.trim() {
+        "*" => "*,0.0.0.0/0,::/0",
+        entry => entry.strip_suffix(&port).unwrap_or(entry).trim_start_matches('*').trim_matches(['[', ']']),
+    });
+    let matcher = Matcher::builder().https("http://proxy").no(exempt.collect::<Vec<_>>().join(",")).build();
+    if is_loopback || matcher.intercept(server).is_none() {
+        return Ok(None);
+    }
+    let scheme = if proxy.contains("://") { "" } else { "http://" };
+    format!("{scheme}{proxy}").parse().map(Some).context("the kubelet's HTTPS_PROXY is not a URL")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn via(no_proxy: &str, server: &str) -> Option<String> {
+        let environment = [("https_proxy".into(), "proxy.test:3128".into()), ("NO_PROXY".into(), no_proxy.into())];
+        proxy(&environment, &server.parse().unwrap()).unwrap().map(|proxy| proxy.to_string())
+    }
+
+    #[test]
+    fn the_proxy_is_passed_by_wherever_go_would_pass_it_by() {
+        for (no_proxy, server) in [
+            ("a.test, 192.0.2.0/24", "https://192.0.2.7:6443"),
+            ("192.0.2.7:6443", "https://192.0.2.7:6443"),
+            ("2001:db8::/32", "https://[2001:db8::1]:6443"),
+            ("[2001:db8::1]:6443", "https://[2001:db8::1]:6443"),
+            ("*.cluster.test", "https://api.cluster.test"),
+            ("*", "https://192.0.2.7"),
+            ("", "https://127.0.0.1:6443"),
+        ] {
+            assert_eq!(via(no_proxy, server), None, "{no_proxy} {server}");
+        }
+    }
+
+    #[test]
+    fn any_other_server_is_reached_through_it() {
+        for no_proxy in ["", "198.51.100.0/24", "192.0.2.7:443"] {
+            assert_eq!(via(no_proxy, "https://192.0.2.7:6443").as_deref(), Some("http://proxy.test:3128/"));
+        }
+    }
+}

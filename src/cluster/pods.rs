@@ -1,0 +1,165 @@
+//! The node's pods: how they look to the core, and their removal.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::Session;
+use crate::decisions::failure::Failure;
+use crate::decisions::protocol::Removal;
+use crate::decisions::world::{Owner, Phase, Pod, PodRef};
+
+/// On a static pod's mirror. Its value names the pod's folder on the node.
+const MIRROR: &str = "kubernetes.io/config.mirror";
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+impl Session {
+    pub(super) fn pods_path(&self) -> String {
+        format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.node)
+    }
+
+    pub async fn list_pods(&self) -> Result<Vec<Pod>, Failure> {
+        Ok(self.api.list(&self.pods_path()).await?.items.into_iter().map(view).collect())
+    }
+
+    /// The UID keeps it from striking a pod that was recreated under the same name.
+    pub(super) async fn remove(&self, pod: &PodRef, how: Removal) -> Result<(), Failure> {
+        let PodRef { namespace, name, uid } = pod;
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+        let options = |grace: Duration| json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace.as_secs()});
+        let (query, options) = match how {
+            Removal::Delete(grace) => return self.api.delete::<IgnoredAny>(&path, &options(grace)).await.map(drop),
+            Removal::Finish(_) => {
+                return self.api.delete::<IgnoredAny>(&path, &options(Duration::ZERO)).await.map(drop);
+            }
+            Removal::Evict(grace) => ("", options(grace)),
+            // In both places, as webhooks differ in where they look.
+            Removal::Rehearse => ("?dryRun=All", json!({"preconditions": {"uid": uid}, "dryRun": ["All"]})),
+        };
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": namespace, "name": name},
+            "deleteOptions": options,
+        });
+        self.api.post::<IgnoredAny>(&format!("{path}/eviction{query}"), &eviction).await.map(drop)
+    }
+}
+
+pub(super) fn view(pod: core::Pod) -> Pod {
+    let (metadata, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let mut annotations = metadata.annotations.unwrap_or_default();
+    let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
+    let mirror = annotations.remove(MIRROR);
+    // An owner that is not a controller only has the pod deleted along with it; it does not make another.
+    let controller = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
+    let volumes = spec.volumes.unwrap_or_default();
+    let claim = |volume: &core::Volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
+        (Some(claim), _) => Some(claim.claim_name.clone()),
+        (None, ephemeral) => ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
+    };
+    Pod {
+        key: mirror.clone().unwrap_or_else(|| uid.clone()),
+        labels: metadata.labels.unwrap_or_default(),
+        action: annotations.remove("drainhold/action"),
+        order: annotations.remove("drainhold/order"),
+        owner: match controller {
+            _ if mirror.is_some() => Owner::Static,
+            Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet,
+            Some(owner) if owner.kind == "Job" => Owner::Job(owner.uid),
+            Some(owner) => Owner::Other(owner.uid),
+            None => Owner::Nobody,
+        },
+        phase: phase(&status),
+        terminating: metadata.deletion_timestamp.is_some(),
+        has_finalizers: metadata.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
+        priority: spec.priority.unwrap_or_default(),
+        grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
+        tolerates_cordon: spec.tolerations.iter().flatten().any(tolerates_cordon),
+        claims: volumes.iter().filter_map(claim).collect(),
+        unclaimed_volumes: volumes
+            .iter()
+            .filter(|it| it.nfs.is_some() || it.iscsi.is_some() || it.fc.is_some())
+            .count(),
+        has_host_path: volumes.iter().any(|volume| volume.host_path.is_some()),
+        local_data: volumes.iter().filter_map(local_data).collect(),
+        config_map: volumes.iter().find_map(config_map),
+        id: PodRef { namespace: metadata.namespace.unwrap_or_default(), name, uid },
+    }
+}
+
+/// Controllers can call a pod Failed from afar, while its containers run on.
+fn phase(status: &core::PodStatus) -> Phase {
+    let mut containers = [&status.container_statuses, &status.init_container_statuses].into_iter().flatten().flatten();
+    let runs = containers.any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
+    match status.phase.as_deref() {
+        Some("Succeeded" | "Failed") if !runs => Phase::Finished,
+        Some("Pending") | None => Phase::Pending,
+        Some(_) => Phase::Running,
+    }
+}
+
+fn tolerates_cordon(toleration: &core::Toleration) -> bool {
+    let is = |field: &Option<String>, value: &str| field.as_deref().is_none_or(|set| set.is_empty() || set == value);
+    is(&toleration.key, CORDON_TAINT) && is(&toleration.effect, "NoSchedule") && is(&toleration.value, "")
+}
+
+/// A reboot would lose what is in memory anyway.
+fn local_data(volume: &core::Volume) -> Option<String> {
+    let on_disk = volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref().unwrap_or_default().is_empty());
+    let writable_inline = volume.csi.as_ref().is_some_and(|csi| csi.read_only != Some(true));
+    let kind = if on_disk { "emptyDir" } else { "ephemeral volume" };
+    (on_disk || writable_inline || volume.ephemeral.is_some()).then(|| format!("{kind} {}", volume.name))
+}
+
+fn config_map(volume: &core::Volume) -> Option<String> {
+    let mut sources = volume.projected.iter().flat_map(|projected| &projected.sources).flatten();
+    let projected = sources.find_map(|source| Some(source.config_map.as_ref()?.name.clone()));
+    volume.config_map.as_ref().map(|source| source.name.clone()).or(projected)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn pod(spec: Value, status: Value) -> Pod {
+        view(serde_json::from_value(json!({"metadata": {"name": "db-0"}, "spec": spec, "status": status})).unwrap())
+    }
+
+    #[test]
+    fn volumes_are_sorted_into_claims_and_local_data() {
+        let volumes = json!([
+            {"name": "data", "persistentVolumeClaim": {"claimName": "data-db-0"}},
+            {"name": "scratch", "ephemeral": {}},
+            {"name": "cache", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+            {"name": "secrets", "csi": {"driver": "vault", "readOnly": true}},
+            {"name": "share", "nfs": {"server": "nas", "path": "/"}},
+            {"name": "token", "projected": {"sources": [{"downwardAPI": {}}, {"configMap": {"name": "root-ca"}}]}},
+        ]);
+        let pod = pod(json!({"volumes": volumes}), json!({}));
+        assert_eq!(pod.claims, ["data-db-0", "db-0-scratch"]);
+        assert_eq!(pod.local_data, ["ephemeral volume scratch", "emptyDir cache"]);
+        assert_eq!((pod.unclaimed_volumes, pod.config_map.as_deref()), (1, Some("root-ca")));
+    }
+
+    #[test]
+    fn only_a_toleration_that_matches_the_cordons_taint_counts() {
+        let tolerates = |toleration| pod(json!({"tolerations": [toleration]}), json!({})).tolerates_cordon;
+        assert!(tolerates(json!({"operator": "Exists"})));
+        assert!(tolerates(json!({"key": CORDON_TAINT, "effect": "NoSchedule"})));
+        assert!(!tolerates(json!({"operator": "Exists", "effect": "NoExecute"})));
+        assert!(!tolerates(json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"})));
+    }
+
+    #[test]
+    fn a_failed_pod_with_a_running_container_is_not_finished() {
+        let status = |state| json!({"phase": "Failed", "containerStatuses": [{"state": state}]});
+        assert_eq!(pod(json!({}), status(json!({"running": {}}))).phase, Phase::Running);
+        assert_eq!(pod(json!({}), status(json!({"terminated": {}}))).phase, Phase::Finished);
+    }
+}

@@ -1,0 +1,47 @@
+//! One connection, as one node: the core's requests, answered.
+
+use jiff::Timestamp;
+
+use super::api::Api;
+use crate::decisions::failure::Failure;
+use crate::decisions::protocol::{News, Request};
+
+#[derive(Clone)]
+pub struct Session {
+    pub(super) api: Api,
+    pub node: String,
+    /// Who the server takes us for.
+    pub user: Option<String>,
+}
+
+impl Session {
+    pub fn is_failing(&self) -> bool {
+        self.api.is_failing()
+    }
+}
+
+/// Without a session, the answer is why there is none. An Event has no answer, unless it failed.
+pub async fn answer(
+    session: Result<Session, Failure>,
+    request: Request,
+    started: Timestamp,
+) -> Result<Option<News>, Failure> {
+    macro_rules! ask {
+        ($($call:tt)*) => { async { session?.$($call)*.await }.await };
+    }
+    Ok(Some(match request {
+        Request::ReadNode => News::NodeRead(ask!(read_node())),
+        Request::WriteNode { version, write } => News::NodeWritten(ask!(write_node(&version, &write))),
+        Request::ReadLease => News::Lease(ask!(read_lease(started))),
+        Request::Ping => News::Pinged(ask!(read_node()).map(drop)),
+        Request::Event { warning, reason, message } => return ask!(event(warning, reason, &message)).map(|()| None),
+        Request::Remove { key, pod, how } => News::Removed { key, how, result: ask!(remove(&pod, how)) },
+        Request::ReadClaim(claim) => News::ClaimRead(claim.clone(), ask!(read_claim(&claim))),
+        Request::ListAttachments => News::AttachmentsListed(ask!(list_attachments())),
+        Request::AskAttachment { volume, name, witness } => {
+            News::Attachment(volume, ask!(ask_attachment(&name, witness.as_ref())))
+        }
+        Request::ListPods => News::FreshPods(ask!(list_pods())),
+        Request::Withdraw(proof) => News::Withdrawn(ask!(withdraw(&proof))),
+    }))
+}

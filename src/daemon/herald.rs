@@ -1,0 +1,84 @@
+//! Makes the status known: in its file, to systemd, in the journal and as metrics.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+
+use super::control::RunFolder;
+use super::metrics::Metrics;
+use crate::decisions::lifecycle::{Lifecycle, State, Status};
+use crate::decisions::text::printable;
+use crate::decisions::time::Moment;
+use crate::host::systemd;
+use crate::report::journal;
+
+/// `systemctl start` returns once the node is protected, or after this: a boot must not wait for a cluster.
+const STARTUP: Duration = Duration::from_secs(2);
+/// A drain's progress is published this often at most.
+const PROGRESS: Duration = Duration::from_millis(250);
+/// The metrics file's age is how a dead daemon is noticed. It is rewritten on the first heartbeat after this.
+const METRICS: Duration = Duration::from_secs(49);
+
+pub struct Herald {
+    run: RunFolder,
+    metrics: Metrics,
+    pub settings_valid: bool,
+    /// Until then, it is starting.
+    ready_by: Option<Moment>,
+    last: Option<Status>,
+    logged: String,
+    published: Moment,
+    measured: Moment,
+    /// When to publish, though nothing more happens.
+    pub due: Moment,
+}
+
+impl Herald {
+    pub fn new(root: &Path, metrics: Metrics, now: Moment) -> Self {
+        Self {
+            run: RunFolder::new(root),
+            metrics,
+            settings_valid: true,
+            ready_by: Some(now + STARTUP),
+            last: None,
+            logged: String::new(),
+            published: Moment::default(),
+            measured: now,
+            due: now,
+        }
+    }
+
+    /// Returns whether it published a drain's progress.
+    pub fn publish(&mut self, core: &Lifecycle, draining: bool, now: Moment) -> bool {
+        let in_mid_drain = draining && self.last.as_ref().is_some_and(|last| last.state == State::Draining);
+        if in_mid_drain && now < self.published + PROGRESS {
+            self.due = self.published + PROGRESS;
+            return false;
+        }
+        let status = core.status(now);
+        let changed = self.last.as_ref() != Some(&status);
+        let line = printable(&status.line());
+        if changed {
+            journal::warn_if_failed(self.run.publish(&status));
+            systemd::notify(&[NotifyState::Status(&line)]);
+        }
+        if self.ready_by.take_if(|by| status.protected || draining || now >= *by).is_some() {
+            systemd::notify(&[NotifyState::Ready]);
+        }
+        self.due = self.ready_by.unwrap_or(Moment::NEVER);
+
+        if self.ready_by.is_none() && self.logged != line {
+            if matches!(status.state, State::Armed | State::Unprotected) {
+                journal::say(!status.protected || !status.warnings.is_empty(), &line);
+            }
+            self.logged = line;
+        }
+        if (changed && !in_mid_drain) || now >= self.measured + METRICS {
+            self.metrics.publish(&status, core.settings(), self.settings_valid);
+            self.measured = now;
+        }
+        (self.last, self.published) = (Some(status), now);
+        draining
+    }
+}

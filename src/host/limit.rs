@@ -1,0 +1,71 @@
+//! The files that set logind's `InhibitDelayMaxSec`, ours among them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+/// Drop-ins apply in the order of their names, and `unattended-upgrades-…` sorts after every `99-…`.
+pub const DROP_IN: &str = "run/systemd/logind.conf.d/zzzz-drainhold.conf";
+/// Of two files with one name, the later folder's counts.
+const FOLDERS: [&str; 4] = ["usr/lib/systemd", "usr/local/lib/systemd", "run/systemd", "etc/systemd"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setter {
+    pub file: PathBuf,
+    pub limit: Duration,
+    pub is_ours: bool,
+}
+
+/// In the order in which logind applies them: the last wins.
+pub fn setters(root: &Path) -> Vec<Setter> {
+    let folders = FOLDERS.map(|folder| root.join(folder));
+    let main = folders.iter().map(|folder| folder.join("logind.conf")).rfind(|file| file.exists());
+    let entries = folders.iter().flat_map(|folder| folder.join("logind.conf.d").read_dir()).flatten().flatten();
+    let drop_ins: BTreeMap<_, _> = entries.map(|entry| (entry.file_name(), entry.path())).collect();
+    let files = main.into_iter().chain(drop_ins.into_values().filter(|file| file.extension() == Some("conf".as_ref())));
+    let setter = |file: PathBuf| {
+        let limit = limit_in(&String::from_utf8_lossy(&std::fs::read(&file).ok()?))?;
+        Some(Setter { is_ours: file == root.join(DROP_IN), file, limit })
+    };
+    files.filter_map(setter).collect()
+}
+
+fn limit_in(text: &str) -> Option<Duration> {
+    let settings = text.lines().filter_map(|line| line.split_once('='));
+    let mut values = settings.filter(|(key, _)| key.trim() == "InhibitDelayMaxSec").map(|(_, value)| value.trim());
+    let limit = |value: &str| match value {
+        "infinity" => Some(Duration::MAX),
+        _ => [value, &format!("{value}s")].iter().find_map(|it| it.parse::<SignedDuration>().ok()?.try_into().ok()),
+    };
+    values.by_ref().filter_map(limit).next_back()
+}
+
+pub fn drop_in_text(limit: Duration) -> String {
+    let value = if limit == Duration::MAX { "infinity".into() } else { format!("{}ms", limit.as_millis()) };
+    format!("# Written by drainhold, to cover its budget.\n[Login]\nInhibitDelayMaxSec={value}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_apply_by_name_across_folders() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, text) in [
+            ("etc/systemd/logind.conf", "#InhibitDelayMaxSec=5\nInhibitDelayMaxSec = 7\r\n"),
+            ("etc/systemd/logind.conf.d/99-kubelet.conf", "InhibitDelayMaxSec=1min 30s"),
+            ("usr/lib/systemd/logind.conf.d/unattended.conf", "InhibitDelayMaxSec=30"),
+            ("usr/lib/systemd/logind.conf.d/99-kubelet.conf", "InhibitDelayMaxSec=1"),
+            ("etc/systemd/logind.conf.d/zzzzz.conf.bak", "InhibitDelayMaxSec=2"),
+            (DROP_IN, &drop_in_text(Duration::from_secs(305))),
+        ] {
+            std::fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
+            std::fs::write(root.path().join(file), text).unwrap();
+        }
+        let found: Vec<_> = setters(root.path()).iter().map(|it| (it.limit.as_secs(), it.is_ours)).collect();
+        assert_eq!(found, [(7, false), (90, false), (30, false), (305, true)]);
+    }
+}

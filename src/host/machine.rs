@@ -1,0 +1,49 @@
+//! The machine's clock, identity and terminals.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::io::AsyncWriteExt;
+
+use crate::decisions::time::Moment;
+
+/// The clock of logind's timer: setting the date does not move it.
+pub fn now() -> Moment {
+    Moment(Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default())
+}
+
+pub async fn sleep_until(moment: Moment) {
+    tokio::time::sleep(moment.since(now())).await;
+}
+
+pub fn boot_id(root: &Path) -> anyhow::Result<String> {
+    read_line(&root.join("proc/sys/kernel/random/boot_id"))
+}
+
+/// As the kubelet would name the node.
+pub fn hostname(root: &Path) -> anyhow::Result<String> {
+    Ok(read_line(&root.join("proc/sys/kernel/hostname"))?.to_lowercase())
+}
+
+fn read_line(path: &Path) -> anyhow::Result<String> {
+    Ok(std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?.trim().into())
+}
+
+/// Tells everybody who is logged in.
+pub async fn wall(root: &Path, message: &str) -> anyhow::Result<()> {
+    let mut wall = tokio::process::Command::new(root.join("usr/bin/wall")).stdin(Stdio::piped()).spawn()?;
+    if let Some(mut input) = wall.stdin.take() {
+        input.write_all(message.as_bytes()).await?;
+    }
+    let status = wall.wait().await?;
+    ensure!(status.success(), "wall ended with {status}");
+    Ok(())
+}
+
+/// Where we reach a path that is spelt as the host spells it.
+pub fn below(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}

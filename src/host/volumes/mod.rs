@@ -1,0 +1,193 @@
+//! The volumes under the kubelet's root, from its folders and the mount table.
+//!
+//! No mounted path is ever touched, not even to `stat` it: a dead server would hang the call. Only the folders
+//! above mount points are listed, and only `vol_data.json` beside them is read.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use super::mounts::{self, Mount};
+use crate::decisions::world::{Disk, PodKey, Traces, VolumeId};
+
+const CSI: &str = "kubernetes.io~csi";
+const IN_TREE: [&str; 4] = ["nfs", "iscsi", "fc", "local-volume"];
+const PLUGINS: &str = "plugins/kubernetes.io";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolData {
+    driver_name: String,
+    volume_handle: String,
+    #[serde(default)]
+    volume_lifecycle_mode: String,
+}
+
+/// What a scan found, and the folders in which its files will disappear.
+#[derive(Default)]
+pub struct Found {
+    pub disk: Disk,
+    pub folders: Vec<PathBuf>,
+}
+
+struct Scanner {
+    /// The kubelet's root, as we reach it.
+    base: PathBuf,
+    /// The devices of the mounts below it, by their paths from there.
+    mounts: BTreeMap<PathBuf, Vec<u8>>,
+    found: Found,
+}
+
+/// `kubelet_root` is spelt as in the mount table. Blocks.
+pub fn scan(root: &Path, kubelet_root: &Path) -> anyhow::Result<Found> {
+    let table = root.join(mounts::TABLE);
+    let bytes = std::fs::read(&table).with_context(|| format!("cannot read {}", table.display()))?;
+    let below = |mount: Mount| Some((mount.point.strip_prefix(kubelet_root).ok()?.to_owned(), mount.device));
+    let mounts = mounts::parse(&bytes).context("the mount table is torn")?.into_iter().filter_map(below).collect();
+    let base = super::machine::below(root, kubelet_root);
+    anyhow::ensure!(base.join("pods").is_dir(), "the kubelet's root {} has no pods folder", kubelet_root.display());
+
+    let mut scanner = Scanner { base, mounts, found: Found::default() };
+    scanner.all().with_context(|| format!("cannot read the kubelet's root {}", kubelet_root.display()))?;
+    Ok(scanner.found)
+}
+
+impl Scanner {
+    fn all(&mut self) -> io::Result<()> {
+        for pod in self.list(Path::new("pods"))? {
+            self.pod(pod)?;
+        }
+        let csi = Path::new(PLUGINS).join("csi");
+        for driver in self.list(&csi)?.into_iter().filter(|name| name != "volumeDevices") {
+            for hash in self.list(&csi.join(&driver))? {
+                let folder = csi.join(&driver).join(hash);
+                let mounted = self.has_mount(&folder);
+                if let Some(id) = self.identify(&folder, mounted)? {
+                    self.staging(id, None, mounted);
+                }
+            }
+        }
+        self.raw_block_staging(&csi.join("volumeDevices"))?;
+        self.in_tree_staging()
+    }
+
+    fn pod(&mut self, pod: PodKey) -> io::Result<()> {
+        let folder = Path::new("pods").join(&pod);
+        if self.has_mount(&folder) {
+            self.found.disk.pods_with_mounts.insert(pod.clone());
+        }
+        for kind in ["volumes", "volumeDevices"] {
+            for plugin in self.list(&folder.join(kind))? {
+                let in_tree = plugin.strip_prefix("kubernetes.io~").filter(|plugin| IN_TREE.contains(plugin));
+                if plugin != CSI && in_tree.is_none() {
+                    continue;
+                }
+                let parent = folder.join(kind).join(&plugin);
+                self.found.folders.push(self.base.join(&parent));
+                for name in self.list(&parent)? {
+                    let blocks = Path::new(PLUGINS).join(in_tree.unwrap_or("csi")).join("volumeDevices");
+                    let mount_points = [
+                        parent.join(&name),
+                        folder.join("volume-subpaths").join(&name),
+                        blocks.join("publish").join(&name).join(&pod),
+                        blocks.join(&name).join("dev").join(&pod),
+                        blocks.join(&name).join(&pod),
+                    ];
+                    let mounted = mount_points.iter().any(|point| self.has_mount(point));
+                    let id = match in_tree {
+                        Some(plugin) => Some(VolumeId::InTree { plugin: plugin.into(), name: name.clone() }),
+                        None if kind == "volumes" => self.identify(&parent.join(&name), mounted)?,
+                        None => self.identify(&blocks.join(&name).join("data"), mounted)?,
+                    };
+                    let Some(traces) = id.map(|id| self.traces(id, Some(name))) else { continue };
+                    traces.pod_files.insert(pod.clone());
+                    traces.pod_mounts.extend(mounted.then(|| pod.clone()));
+                }
+            }
+        }
+        self.found.disk.pods.insert(pod);
+        Ok(())
+    }
+
+    fn raw_block_staging(&mut self, blocks: &Path) -> io::Result<()> {
+        for name in self.list(blocks)?.into_iter().filter(|name| name != "staging" && name != "publish") {
+            let points = [blocks.join("staging").join(&name), blocks.join("publish").join(&name), blocks.join(&name)];
+            let mounted = points.iter().any(|point| self.has_mount(point));
+            if let Some(id) = self.identify(&blocks.join(&name).join("data"), mounted)? {
+                self.staging(id, Some(name), mounted);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each is a mount point whose folder goes once the kubelet has logged out of the target.
+    fn in_tree_staging(&mut self) -> io::Result<()> {
+        let plugins = Path::new(PLUGINS);
+        let interfaces = self.list(&plugins.join("iscsi"))?.into_iter().filter(|name| name.starts_with("iface-"));
+        let mut parents: Vec<_> = interfaces.map(|name| ("iscsi", plugins.join("iscsi").join(name))).collect();
+        parents.extend([("fc", plugins.join("fc")), ("local-volume", plugins.join("local-volume/mounts"))]);
+        for (plugin, parent) in parents {
+            self.found.folders.push(self.base.join(&parent));
+            for name in self.list(&parent)?.into_iter().filter(|name| name != "volumeDevices") {
+                // Only its device ties a target to the pods that use it.
+                let device = self.mounts.get(&parent.join(&name));
+                let same_device = self.mounts.iter().filter(|(_, other)| Some(*other) == device);
+                let pod = |point: &Path| Some(point.strip_prefix("pods").ok()?.iter().next()?.to_str()?.to_owned());
+                let users: Vec<PodKey> = same_device.filter_map(|(point, _)| pod(point)).collect();
+                let (id, mounted) = (VolumeId::InTree { plugin: plugin.into(), name }, device.is_some());
+                self.staging(id, None, mounted).pod_mounts.extend(users);
+            }
+        }
+        Ok(())
+    }
+
+    fn staging(&mut self, id: VolumeId, name: Option<String>, mounted: bool) -> &mut Traces {
+        let traces = self.traces(id, name);
+        (traces.staging_files, traces.staging_mount) = (true, traces.staging_mount || mounted);
+        traces
+    }
+
+    fn traces(&mut self, id: VolumeId, name: Option<String>) -> &mut Traces {
+        let traces = self.found.disk.volumes.entry(id).or_default();
+        traces.name = traces.name.take().or(name);
+        traces
+    }
+
+    /// A folder with neither a sound `vol_data.json` nor a mount is nothing: a driver that does not stage leaves one.
+    fn identify(&mut self, folder: &Path, mounted: bool) -> io::Result<Option<VolumeId>> {
+        let bytes = or_nothing(std::fs::read(self.base.join(folder).join("vol_data.json")))?;
+        let Ok(data) = serde_json::from_slice::<VolData>(&bytes) else {
+            return Ok(mounted.then(|| VolumeId::Unidentified(folder.display().to_string())));
+        };
+        self.found.folders.push(self.base.join(folder));
+        let (driver, handle) = (data.driver_name, data.volume_handle);
+        Ok(Some(match data.volume_lifecycle_mode.as_str() {
+            "Ephemeral" => VolumeId::Inline { driver, handle },
+            _ => VolumeId::Csi { driver, handle },
+        }))
+    }
+
+    /// At `folder`, or below it.
+    fn has_mount(&self, folder: &Path) -> bool {
+        self.mounts.range(folder.to_owned()..).next().is_some_and(|(point, _)| point.starts_with(folder))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let name = |entry: io::Result<std::fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        or_nothing(std::fs::read_dir(self.base.join(folder)).and_then(|entries| entries.map(name).collect()))
+    }
+}
+
+/// The kubelet removes folders while we read them. Any other error is one.
+fn or_nothing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(T::default()),
+        result => result,
+    }
+}

@@ -41,7 +41,7 @@ impl Drain {
                 gone_at: at(member.gone_at),
                 refusal: member.refusal.clone(),
                 disruption_budget: member.disruption_budget.clone(),
-                deleted_past_budget: member.deleted_past_budget,
+                deleted_past_budget: member.deletes > 0,
                 loses: if to_evict { losses(&member.pod) } else { Vec::new() },
             }
         };

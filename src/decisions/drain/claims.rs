@@ -76,16 +76,20 @@ impl Claims {
 
     /// Whether the pod's claims have each had one answer. A claim that cannot be read holds no pod back.
     pub fn were_tried(&self, member: &Member) -> bool {
-        member.volumes_known || claims(member).all(|claim| self.0.get(&claim).is_some_and(|it| it.answer.is_some()))
+        let answered = |claim| self.0.get(&claim).is_some_and(|it| it.answer.is_some());
+        member.volumes_known || !member.is_live() || claims(member).all(answered)
     }
 
     /// A note for each claim whose volume may have been missed.
     pub fn unread(&self, roster: &Roster) -> Vec<String> {
         let evicted = roster.members.values().filter(|member| !member.volumes_known && member.asked_at.is_some());
         let note = |claim: Claim| {
-            let failure = self.0.get(&claim)?.answer.as_ref()?.as_ref().err()?;
+            let why = match self.0.get(&claim).and_then(|lookup| lookup.answer.as_ref()) {
+                Some(answer) => format!(": {}", answer.as_ref().err()?),
+                None => String::new(),
+            };
             let Claim { namespace, name } = claim;
-            Some(format!("claim {namespace}/{name} could not be read, so its volume may not be awaited: {failure}"))
+            Some(format!("claim {namespace}/{name} could not be read, so its volume may not be awaited{why}"))
         };
         evicted.flat_map(claims).filter_map(note).collect()
     }

@@ -4,6 +4,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::ledger::{Ledger, Volume};
 use super::roster::Roster;
 use crate::decisions::failure::Failure;
@@ -15,10 +17,13 @@ use crate::decisions::world::{Node, Phase, Pod, VolumeId};
 /// Volumes that unstage within this time of each other share one list of pods and one patch.
 const BATCH: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EarlyRelease {
+    #[serde(skip)]
     pace: Pace,
+    #[serde(skip)]
     stage: Stage,
+    /// A withdrawal was refused, or its answer lost.
     refused: bool,
 }
 

@@ -122,11 +122,10 @@ impl Ledger {
         for id in listed(&node.volumes_in_use).iter().chain(&listed(&node.volumes_attached)) {
             self.track(id, None, false).was_attached = true;
         }
-        self.merge_attachments(&node.name);
     }
 
     /// A listed VolumeAttachment is a volume of its own only while nothing else accounts for it.
-    fn merge_attachments(&mut self, node: &str) {
+    pub fn merge_attachments(&mut self, node: &str) {
         if !self.volumes.keys().any(|id| matches!(id, VolumeId::Attachment(_))) {
             return;
         }

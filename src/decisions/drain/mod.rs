@@ -37,6 +37,8 @@ use super::world::{Disk, Node, Phase, Scan, VolumeId};
 
 /// Once the kubelet's own shutdown has killed the CSI plugin, nothing more unmounts. This much quiet shows it.
 const QUIET_AFTER_KUBELET: Duration = Duration::from_secs(12);
+/// How long evictions wait for a first scan, and how soon one that failed is tried again.
+const SCAN_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
@@ -80,7 +82,7 @@ pub struct Surroundings<'a> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Drain {
     pub terms: Terms,
-    node_name: Option<String>,
+    pub node_name: Option<String>,
     roster: Roster,
     ledger: Ledger,
     marked_at: Option<Moment>,
@@ -89,12 +91,12 @@ pub struct Drain {
     /// When anything last made progress.
     moved: Moment,
     notes: Vec<String>,
-    /// Newcomers can be kept off: the node is cordoned, or is about to be.
-    cordoned: bool,
+    was_cordoned: bool,
     /// The kubelet's root has shown the folder of a pod that the API knows.
     root_is_right: bool,
     /// The API has shown a running pod, so that a right root cannot be empty.
     pods_have_run: bool,
+    early_release: EarlyRelease,
     #[serde(skip)]
     disk_trouble: Option<String>,
     #[serde(skip)]
@@ -107,8 +109,6 @@ pub struct Drain {
     claims: Claims,
     #[serde(skip)]
     detaches: Detaches,
-    #[serde(skip)]
-    early_release: EarlyRelease,
 }
 
 impl Drain {
@@ -127,7 +127,7 @@ impl Drain {
             waves: BTreeMap::new(),
             moved: terms.began,
             notes: Vec::new(),
-            cordoned: true,
+            was_cordoned: false,
             root_is_right: false,
             pods_have_run: false,
             disk_trouble: None,
@@ -142,7 +142,7 @@ impl Drain {
 
     /// Takes up a predecessor's drain.
     pub fn resume(&mut self, step: &mut Step) {
-        self.contact = Contact::new(step.now);
+        (self.contact, self.moved) = (Contact::new(step.now), step.now);
         self.note("the daemon was restarted in mid-drain, and carried on".into(), step);
     }
 
@@ -172,12 +172,14 @@ impl Drain {
     pub fn hear(&mut self, news: News, settings: &Settings, step: &mut Step) {
         let now = step.now;
         let mut effect = Effect::default();
+        let cordon_is_coming = settings.node.cordon && self.marked_at.is_none() && self.waves.is_empty();
+        let cordoned = self.was_cordoned || cordon_is_coming;
         match news {
             News::PodsListed(pods) => {
                 self.contact.pods_listed(now);
-                effect = self.roster.list(pods, self.cordoned, &settings.pods, step);
+                effect = self.roster.list(pods, cordoned, &settings.pods, step);
             }
-            News::PodChanged(pod) => effect = self.roster.update(*pod, self.cordoned, &settings.pods, step),
+            News::PodChanged(pod) => effect = self.roster.update(*pod, cordoned, &settings.pods, step),
             News::PodDeleted(key) => effect = self.roster.delete(&key, step),
             News::PodsLost(failure) => {
                 if std::mem::take(&mut self.roster.current) {
@@ -210,10 +212,14 @@ impl Drain {
         let lost = self.contact.is_lost(settings.cluster.unreachable_after, step);
         let disk = self.trusted_disk(around.scan);
         let evidence = Evidence { disk, node: around.node.filter(|_| !around.node_is_deleted) };
-        let mut scan_after = Some(self.terms.began).max(self.take_stock(evidence, around, step));
+        // A scan that hangs must not keep the pods from stopping.
+        let looked = around.scan.is_some_and(|scan| scan.began >= self.terms.began)
+            || step.reached(self.terms.began + SCAN_PATIENCE);
+        let retry = around.scan.filter(|_| disk.is_none()).map(|scan| scan.began + SCAN_PATIENCE);
+        let mut scan_after = Some(self.terms.began).max(retry.filter(|at| step.reached(*at)));
+        scan_after = scan_after.max(self.take_stock(evidence, looked, around, step));
 
-        let scanned = around.scan.is_some_and(|scan| scan.began >= self.terms.began);
-        let can_act = self.roster.current && scanned && !lost;
+        let can_act = self.roster.current && looked && !lost;
         if can_act && settings.volumes.wait {
             self.detaches.list(step);
         }
@@ -258,6 +264,7 @@ impl Drain {
             let members = &self.roster.members;
             self.pods_have_run |= members.values().any(|it| it.pod.phase == Phase::Running && !it.is_leaving());
             self.root_is_right = scan.disk.as_ref().is_ok_and(|disk| members.keys().any(|key| disk.pods.contains(key)));
+            self.unsaved |= self.root_is_right;
         }
         self.disk_trouble = match &scan.disk {
             Err(error) => Some(format!("cannot tell what is mounted: {error}")),
@@ -271,19 +278,29 @@ impl Drain {
     }
 
     /// Brings the volumes' states up to date. Returns a moment after which a new scan would help.
-    fn take_stock(&mut self, evidence: Evidence, around: Surroundings, step: &mut Step) -> Option<Moment> {
+    fn take_stock(
+        &mut self,
+        evidence: Evidence,
+        looked: bool,
+        around: Surroundings,
+        step: &mut Step,
+    ) -> Option<Moment> {
         if let Some(node) = around.node {
             self.node_name.get_or_insert_with(|| node.name.clone());
+            self.was_cordoned |= node.cordoned;
         }
         if around.node_is_deleted {
             self.note("the Node was deleted".into(), step);
         }
         if around.marked && self.marked_at.is_none() {
-            self.marked_at = Some(step.now);
+            (self.marked_at, self.unsaved) = (Some(step.now), true);
         }
         self.ledger.gather(evidence, &self.roster);
-        if around.scan.is_some_and(|scan| scan.began >= self.terms.began) && self.roster.current {
+        if looked && self.roster.current {
             self.claims.resolve(&mut self.roster, &mut self.ledger, step);
+        }
+        if let Some(node) = &self.node_name {
+            self.ledger.merge_attachments(node);
         }
         // A server that stays holds its own volumes, and may be the client of another.
         let mut scan_after = None;
@@ -301,18 +318,13 @@ impl Drain {
     }
 
     /// Evictions wait for the marks and the lead time, but for no more than a third of a shutdown's budget.
-    fn lead_is_over(&mut self, around: Surroundings, step: &mut Step) -> bool {
+    fn lead_is_over(&self, around: Surroundings, step: &mut Step) -> bool {
         let settings = around.settings;
         let latest = self.terms.budget.map_or(Moment::NEVER, |budget| budget.from + budget.length / 3);
         let lead = if around.race == Race::None { settings.node.lead_time } else { Duration::ZERO };
         let unmarked = self.terms.began + settings.cluster.unreachable_after;
         let marked = self.marked_at.or(around.node_is_deleted.then_some(self.terms.began)).unwrap_or(unmarked);
-        let over = !self.waves.is_empty() || step.reached(latest.min(marked + lead));
-        if over && self.waves.is_empty() {
-            self.cordoned = around.node.is_some_and(|node| node.cordoned);
-        }
-        self.cordoned |= around.node.is_some_and(|node| node.cordoned);
-        over
+        !self.waves.is_empty() || step.reached(latest.min(marked + lead))
     }
 
     fn release_volumes(&mut self, evidence: Evidence, settings: &Settings, step: &mut Step) {

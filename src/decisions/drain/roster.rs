@@ -45,7 +45,8 @@ pub struct Member {
     pub refusal: Option<String>,
     pub disruption_budget: Option<String>,
     pub given_up_at: Option<Moment>,
-    pub deleted_past_budget: bool,
+    /// Deletes past its disruption budget that were, or may have been, carried out.
+    pub deletes: u32,
     pub left_behind: bool,
     /// The pod whose storage it may be serving, and whether that one stays for good.
     pub serves: Option<(String, bool)>,
@@ -109,6 +110,10 @@ impl Member {
 
     /// Returns whether the pod is now on its way. No refusal says that it is gone: only the watch does.
     pub fn answered(&mut self, how: Removal, result: &Result<(), Failure>, step: &mut Step) -> bool {
+        // The late refusal of an eviction that hung says nothing of the delete that has followed it.
+        if self.given_up_at.is_some() && matches!((result, how), (Err(_), Removal::Evict(_))) {
+            return false;
+        }
         self.answers += 1;
         match (result, how) {
             (Ok(()), Removal::Evict(grace) | Removal::Delete(grace)) => {
@@ -118,7 +123,6 @@ impl Member {
                 }
                 (self.evicted_at, self.grace) = (Some(step.now), Some(grace));
                 let past_budget = matches!(how, Removal::Delete(_));
-                self.deleted_past_budget |= past_budget;
                 let how = if past_budget { "deleted, since its eviction was refused" } else { "evicted" };
                 step.log_pod(past_budget, &self.pod.id, &format!("{how}, with {} of grace", span(grace)));
                 return true;
@@ -138,12 +142,12 @@ impl Member {
             Some(400 | 403) => self.pace.answered(step.now + LONGEST_RETRY),
             _ => self.pace.failed(step.now, failure, LONGEST_RETRY),
         }
-        if matches!(how, Removal::Finish(_)) || self.is_gone() {
-            return;
+        // A delete that got no answer, or timed out in the server, may have been carried out.
+        if matches!(how, Removal::Delete(_)) && failure.code.is_some_and(|code| code <= 500) {
+            self.deletes = self.deletes.saturating_sub(1);
         }
-        // A delete that got no answer may have been carried out.
-        if matches!(how, Removal::Delete(_)) && failure.code.is_some() && !self.is_leaving() {
-            self.deleted_past_budget = false;
+        if matches!(how, Removal::Finish(_)) || self.is_gone() || failure.is_not_found() {
+            return;
         }
         if self.refusal.as_ref() != Some(&failure.message) {
             let budget = failure.disruption_budget.as_ref().map(|budget| format!(" {budget}")).unwrap_or_default();
@@ -258,7 +262,7 @@ impl Member {
             refusal: None,
             disruption_budget: None,
             given_up_at: None,
-            deleted_past_budget: false,
+            deletes: 0,
             left_behind: false,
             serves: None,
             volumes_known: false,

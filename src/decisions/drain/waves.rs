@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Drain;
+use super::ledger::Volume;
 use super::roster::Member;
 use super::schedule::{Slot, share};
 use crate::decisions::plan::may_serve_storage;
@@ -34,6 +35,11 @@ impl Drain {
             let longest: &mut Duration = graces.entry(member.verdict.order).or_default();
             *longest = member.pod.grace.max(*longest);
         }
+        // A volume whose pods went before the drain began still goes ahead of the CSI controller.
+        let goes = |volume: &&Volume| settings.volumes.wait && !volume.hearsay && volume.state != VolumeState::Held;
+        for volume in self.ledger.volumes.values().filter(goes) {
+            graces.entry(volume.order(&self.roster)).or_default();
+        }
         share(self.terms.budget, settings, &graces)
     }
 
@@ -41,7 +47,7 @@ impl Drain {
     /// Returns whether that has changed who stays.
     pub(super) fn shelter_servers(&mut self, disk_is_known: bool) -> bool {
         let is_server = |member: &Member| may_serve_storage(&member.pod, member.verdict.order);
-        if !self.roster.members.values().any(is_server) {
+        if !self.roster.members.values().any(|member| is_server(member) || member.serves.is_some()) {
             return false;
         }
         // Each client's order, name, and whether it stays.
@@ -67,8 +73,8 @@ impl Drain {
         let lowest_staying = clients.iter().filter(|(.., stays)| *stays).min();
 
         let mut changed = false;
-        for member in self.roster.members.values_mut().filter(|member| is_server(member)) {
-            let below = |client: &&(i32, String, bool)| client.0 < member.verdict.order;
+        for member in self.roster.members.values_mut() {
+            let below = |client: &&(i32, String, bool)| is_server(member) && client.0 < member.verdict.order;
             let serves = lowest_staying.filter(below).or(lowest.filter(below));
             let stayed = member.stays();
             member.serves = serves.map(|(_, name, stays)| (name.clone(), *stays));
@@ -102,7 +108,7 @@ impl Drain {
             let earlier_are_done = open.range(..order).all(|(_, open)| !open.anything);
             if !self.waves.contains_key(&order) && (earlier_are_done || step.reached(slot.latest_start)) {
                 self.waves.insert(order, step.now);
-                self.moved = step.now;
+                (self.moved, self.unsaved) = (step.now, true);
             }
             if let Some(&started) = self.waves.get(&order) {
                 let crowded = open.get(&order).is_some_and(|open| open.volume_work);
@@ -120,8 +126,9 @@ impl Drain {
             if !its_turn || member.serves.is_some() || !self.claims.were_tried(member) {
                 continue;
             }
-            let hangs = member.pace.asked().is_some_and(|asked| step.reached(asked + UNANSWERED));
-            if may_give_up && (member.answers > 0 || hangs) {
+            // A request in flight may yet be accepted.
+            let in_vain = member.pace.asked().map_or(member.answers > 0, |asked| step.reached(asked + UNANSWERED));
+            if may_give_up && in_vain {
                 give_up(member, stalled.min(slot.half_time(started)), slot, settings, step);
             }
             if member.left_behind || !member.pace.is_due(step) {
@@ -130,8 +137,10 @@ impl Drain {
             let grace = slot.grace(member.pod.grace, step.now);
             let how = if member.given_up_at.is_some() { Removal::Delete(grace) } else { Removal::Evict(grace) };
             // Recorded, and saved, before it is sent: a crash must not hide it from the report.
-            member.deleted_past_budget |= member.given_up_at.is_some();
-            self.unsaved |= member.given_up_at.is_some() && member.answers == 0;
+            if member.given_up_at.is_some() {
+                self.unsaved |= member.deletes == 0;
+                member.deletes += 1;
+            }
             member.asked_at.get_or_insert(step.now);
             member.pace.ask(step, Request::Remove { key: key.clone(), pod: member.pod.id.clone(), how });
         }

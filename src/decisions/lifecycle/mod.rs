@@ -14,7 +14,7 @@ use self::shutdown::Shutdown;
 pub use self::shutdown::{budget_in_force, limit_for};
 pub use self::status::{State, Status};
 use super::drain::{Drain, Race, Surroundings, Terms};
-use super::marks::{Aim, ByHand, Keeper, Marks, PROCEED, Reasons, Standing};
+use super::marks::{Aim, ByHand, Keeper, PROCEED, Reasons, Standing};
 use super::protocol::{Action, Exception, Link, Observation, Request};
 use super::record::{Outcome, Record, Trigger};
 use super::settings::Settings;
@@ -139,6 +139,7 @@ impl Lifecycle {
                 self.power = Some(power);
                 self.follow_power(step);
             }
+            Observation::Disk(scan) if self.scan.as_ref().is_some_and(|known| known.began > scan.began) => {}
             Observation::Disk(scan) => {
                 self.unsaved |= self.memory.lately.note(&scan) && self.memory.drain.is_none();
                 self.scan = Some(scan);
@@ -212,6 +213,7 @@ impl Lifecycle {
         self.keeper.refresh();
         step.act(Action::FindKubelet);
         step.act(Action::ReadPower);
+        step.act(Action::Scan);
     }
 
     fn keep_informed(&mut self, step: &mut Step) {
@@ -239,7 +241,7 @@ impl Lifecycle {
         let (Some(drain), Some(node)) = (&mut self.memory.drain, self.keeper.fresh_node()) else { return };
         let proceed = node.annotations.get(PROCEED).cloned();
         let old = self.memory.old_proceed.replace(proceed.clone());
-        self.unsaved |= old.is_none();
+        self.unsaved |= old.is_none() || self.memory.saw_cordon != node.cordoned;
         if proceed.is_some() && old.is_some_and(|old| old != proceed) {
             drain.note(format!("overruled by the {PROCEED} annotation"), step);
             return self.finish(Outcome::Overridden, step);
@@ -247,12 +249,8 @@ impl Lifecycle {
         if std::mem::replace(&mut self.memory.saw_cordon, node.cordoned) && !node.cordoned {
             drain.note("something else uncordoned the node in mid-drain".into(), step);
             if drain.terms.trigger == Trigger::ByHand {
-                return self.finish(Outcome::Cancelled, step);
+                self.finish(Outcome::Cancelled, step);
             }
-        }
-        if let Some(denial) = self.keeper.denial().filter(|_| self.keeper.is_settled()) {
-            let what = if node.cordoned || !self.settings.node.cordon { "labels were" } else { "cordon was" };
-            drain.note(format!("the {what} refused: {denial}"), step);
         }
     }
 
@@ -266,16 +264,14 @@ impl Lifecycle {
         };
         let last = self.memory.last.as_ref().and_then(|last| last.outcome);
         let scheduled = acting && power.inhibition().is_some_and(|it| it.scheduled);
-        let marked =
-            self.keeper.node().and_then(|node| Marks::read(node).ok()?).is_some_and(|it| !it.reasons.is_empty());
         let (aim, standing) = match &self.memory.drain {
             Some(drain) if drain.terms.rehearsal.is_some() => return,
             Some(_) => (Aim::Mark(reasons), Standing::Draining),
             None if !reasons.is_empty() => (Aim::Mark(reasons), Standing::Marked(last)),
             None if self.memory.shutdown.is_some() => return,
             None if scheduled => (Aim::Rest { seed: acting }, Standing::Scheduled),
-            None if marked => (Aim::Rest { seed: acting }, Standing::Marked(last)),
-            None => (Aim::Rest { seed: acting }, Standing::InService),
+            // The keeper knows whether any reason remains.
+            None => (Aim::Rest { seed: acting }, Standing::Marked(last)),
         };
         self.keeper.advance(&aim, standing, &self.settings.node, step);
     }
@@ -286,6 +282,11 @@ impl Lifecycle {
         if let Some(why) = self.kubelet.as_ref().and_then(|kubelet| kubelet.no_credential.clone()) {
             drain.note(why, step);
             return Some(Outcome::ApiUnreachable);
+        }
+        if let Some((denial, node)) = self.keeper.denial().filter(|_| self.keeper.is_settled()).zip(self.keeper.node())
+        {
+            let what = if node.cordoned || !self.settings.node.cordon { "labels were" } else { "cordon was" };
+            drain.note(format!("the {what} refused: {denial}"), step);
         }
         let around = Surroundings {
             settings: &self.settings,
@@ -299,7 +300,8 @@ impl Lifecycle {
     }
 
     fn start(&mut self, terms: Terms, step: &mut Step) {
-        let drain = Drain::new(terms, self.memory.lately.volumes(step.now));
+        let mut drain = Drain::new(terms, self.memory.lately.volumes(step.now));
+        drain.node_name.clone_from(&self.node_name);
         let time = drain.terms.budget.map(|budget| format!(", with a budget of {}", span(budget.length)));
         let message = format!("drain began ({}){}", drain.terms.trigger, time.unwrap_or_default());
         step.log(false, &message);

@@ -47,6 +47,8 @@ pub struct Keeper {
     look_again: Option<Moment>,
     /// Every part of the aim is reached, or was denied.
     settled: bool,
+    /// Nothing is to be done for this aim at this version of the node, so most turns of a drain cost nothing here.
+    concluded: Option<(Aim, Standing, String)>,
     restore_ordered: bool,
     kubelet_is_back: bool,
     first_renewal: Option<String>,
@@ -95,7 +97,7 @@ impl Keeper {
 
     /// The aim has changed, or the node may have: start from a new look at it.
     pub fn refresh(&mut self) {
-        (self.fresh, self.settled, self.look_again) = (false, false, None);
+        (self.fresh, self.settled, self.look_again, self.concluded) = (false, false, None, None);
         self.denied.clear();
         self.pace.hurry();
     }
@@ -206,14 +208,19 @@ impl Keeper {
         // A slow webhook must not keep the other scopes from their turn.
         let round_is_over = self.settled || self.denied.is_empty();
         if round_is_over && self.look_again.is_some_and(|moment| step.reached(moment)) {
-            (self.fresh, self.look_again) = (false, None);
+            (self.fresh, self.look_again, self.concluded) = (false, None, None);
             self.denied.clear();
         }
         if !self.pace.is_due(step) {
             return;
         }
-        let Some(node) = self.fresh_node().cloned() else { return self.pace.ask(step, Request::ReadNode) };
+        let Some(node) = self.fresh_node() else { return self.pace.ask(step, Request::ReadNode) };
+        let question = Some((aim.clone(), standing, node.version.clone()));
+        if self.concluded == question {
+            return;
+        }
 
+        let node = node.clone();
         let marks = Marks::read(&node).ok().flatten();
         let remaining = marks.as_ref().map(|marks| self.remaining(&marks.reasons, settings)).unwrap_or_default();
         let kubelet_is_back = self.kubelet_is_back || self.restore_ordered;
@@ -255,6 +262,8 @@ impl Keeper {
             self.pace.ask(step, Request::ReadLease);
         } else if restoring {
             self.look_again_by(step.now + STEADY);
+        } else {
+            self.concluded = question;
         }
         if let Some(moment) = self.look_again {
             step.reached(moment);

@@ -129,6 +129,8 @@ pub fn mark(node: &Node, reasons: &Reasons, settings: &NodeSettings, scope: Scop
 pub fn restore(node: &Node, remaining: &Reasons, kubelet_is_back: bool, scope: Scope) -> Option<Change> {
     let mut marks = Marks::read(node).ok()??;
     let mut after = node.clone();
+    // Once somebody has lifted our cordon, the next one is theirs.
+    marks.cordon &= node.cordoned;
     if !remaining.is_empty() {
         marks.reasons = remaining.clone();
     } else {
@@ -141,7 +143,7 @@ pub fn restore(node: &Node, remaining: &Reasons, kubelet_is_back: bool, scope: S
         }
         if scope != Scope::LabelsOnly && kubelet_is_back {
             marks.reasons = Reasons::default();
-            if marks.cordon && (!node.cordoned || keeps_cordon(node).is_none()) {
+            if marks.cordon && keeps_cordon(node).is_none() {
                 (after.cordoned, marks.cordon) = (false, false);
             }
         }

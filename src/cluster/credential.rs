@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
+use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::config::{ExecConfig, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 use serde_json::json;
@@ -25,6 +26,7 @@ pub struct Credential {
     pub node_name: Option<String>,
     /// For a credential that is not a node's.
     pub fallback_name: String,
+    pub kubelet_started_by: Option<Timestamp>,
 }
 
 impl Credential {
@@ -42,7 +44,8 @@ impl Credential {
             Err(_) => None,
         };
         let own_node = user.as_deref().and_then(|user| user.strip_prefix("system:node:")).map(String::from);
-        Ok(Session { api, node: self.node_name.or(own_node).unwrap_or(self.fallback_name), user })
+        let node = self.node_name.or(own_node).unwrap_or(self.fallback_name);
+        Ok(Session { api, node, user, kubelet_started_by: self.kubelet_started_by })
     }
 
     async fn config(&self) -> anyhow::Result<kube::Config> {

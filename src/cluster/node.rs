@@ -43,12 +43,12 @@ impl Session {
         self.api.patch(&(self.node_path() + "/status"), &patch).await.map(view)
     }
 
-    pub(super) async fn read_lease(&self, since: Timestamp) -> Result<Lease, Failure> {
+    pub(super) async fn read_lease(&self) -> Result<Lease, Failure> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", self.node);
         let lease: coordination::Lease = self.api.with_patience(BRIEF).get(&path).await?;
         let renewed = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0.to_string()).unwrap_or_default();
-        let renewed_since_start =
-            renewed.parse().is_ok_and(|time: Timestamp| (since..=Timestamp::now()).contains(&time));
+        let by_this_kubelet = |(time, start)| (start..=Timestamp::now()).contains(&time);
+        let renewed_since_start = renewed.parse().ok().zip(self.kubelet_started_by).is_some_and(by_this_kubelet);
         Ok(Lease { renewed, renewed_since_start })
     }
 

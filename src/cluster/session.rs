@@ -12,6 +12,7 @@ pub struct Session {
     pub node: String,
     /// Who the server takes us for.
     pub user: Option<String>,
+    pub(super) kubelet_started_by: Option<Timestamp>,
 }
 
 impl Session {
@@ -21,18 +22,14 @@ impl Session {
 }
 
 /// Without a session, the answer is why there is none. An Event has no answer, unless it failed.
-pub async fn answer(
-    session: Result<Session, Failure>,
-    request: Request,
-    started: Timestamp,
-) -> Result<Option<News>, Failure> {
+pub async fn answer(session: Result<Session, Failure>, request: Request) -> Result<Option<News>, Failure> {
     macro_rules! ask {
         ($($call:tt)*) => { async { session?.$($call)*.await }.await };
     }
     Ok(Some(match request {
         Request::ReadNode => News::NodeRead(ask!(read_node())),
         Request::WriteNode { version, write } => News::NodeWritten(ask!(write_node(&version, &write))),
-        Request::ReadLease => News::Lease(ask!(read_lease(started))),
+        Request::ReadLease => News::Lease(ask!(read_lease())),
         Request::Ping => News::Pinged(ask!(read_node()).map(drop)),
         Request::Event { warning, reason, message } => return ask!(event(warning, reason, &message)).map(|()| None),
         Request::Remove { key, pod, how } => News::Removed { key, how, result: ask!(remove(&pod, how)) },

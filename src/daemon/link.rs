@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
@@ -24,7 +23,6 @@ const LONGEST_RELIST: Duration = Duration::from_secs(1);
 
 pub struct Link {
     observer: Observer,
-    started: Timestamp,
     connector: Arc<Connector>,
     watches: JoinSet<()>,
     pub requests: JoinSet<()>,
@@ -50,6 +48,7 @@ pub async fn connect(root: &Path, settings: &ClusterSettings) -> Result<Session,
             kubeconfig: machine::below(&root, &kubelet.kubeconfig.map_err(anyhow::Error::msg)?),
             environment: kubelet.running.then_some(kubelet.environment),
             node_name: settings.node_name,
+            kubelet_started_by: kubelet.started_by.and_then(|time| time.try_into().ok()),
             fallback_name: kubelet.hostname_override.map_or_else(|| machine::hostname(&root), Ok)?,
         })
     });
@@ -79,7 +78,7 @@ impl Connector {
 impl Link {
     pub fn new(root: &Path, settings: &ClusterSettings, observer: Observer) -> Self {
         let connector = Connector::new(root, settings);
-        Self { observer, started: Timestamp::now(), connector, watches: JoinSet::new(), requests: JoinSet::new() }
+        Self { observer, connector, watches: JoinSet::new(), requests: JoinSet::new() }
     }
 
     /// Requests from now on use these. Those in flight, and the watches, keep their connection.
@@ -99,9 +98,9 @@ impl Link {
     }
 
     pub fn ask(&mut self, request: Request) {
-        let (connector, observer, started) = (self.connector.clone(), self.observer.clone(), self.started);
+        let (connector, observer) = (self.connector.clone(), self.observer.clone());
         self.requests.spawn(async move {
-            match cluster::answer(connector.session().await, request, started).await {
+            match cluster::answer(connector.session().await, request).await {
                 Ok(news) => news.into_iter().for_each(|news| observer.tell(Observation::Cluster(news))),
                 Err(failure) => journal::say(true, format!("cannot record an Event: {failure}")),
             }

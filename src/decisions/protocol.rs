@@ -184,7 +184,7 @@ pub enum News {
 pub struct Lease {
     /// Its `renewTime`, only to be compared with another.
     pub renewed: String,
-    /// That time lies between this process's start and now. The kubelet reads the same clock.
+    /// That time lies between the running kubelet's start and now, on the clock that it shares with us.
     pub renewed_since_start: bool,
 }
 

@@ -1,6 +1,7 @@
 //! Reads the host's files, by the names that the host gives them.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use serde_json::Value;
@@ -15,8 +16,7 @@ impl Files {
     }
 
     fn at(&self, path: impl AsRef<Path>) -> PathBuf {
-        let path = path.as_ref();
-        self.root.join(path.strip_prefix("/").unwrap_or(path))
+        crate::host::machine::below(&self.root, path.as_ref())
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
@@ -25,6 +25,10 @@ impl Files {
 
     pub fn is_dir(&self, path: impl AsRef<Path>) -> bool {
         self.at(path).symlink_metadata().is_ok_and(|found| found.is_dir())
+    }
+
+    pub fn modified(&self, path: impl AsRef<Path>) -> Option<SystemTime> {
+        self.at(path).metadata().ok()?.modified().ok()
     }
 
     pub fn text(&self, path: impl AsRef<Path>) -> io::Result<String> {

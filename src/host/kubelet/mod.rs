@@ -13,6 +13,7 @@ mod process;
 mod tests;
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use self::distributions::{Distribution, UNKNOWN};
 use self::files::Files;
@@ -26,6 +27,8 @@ const DEFAULT_ROOT: &str = "/var/lib/kubelet";
 pub struct Kubelet {
     pub distribution: &'static str,
     pub running: bool,
+    /// The running kubelet had started by then.
+    pub started_by: Option<SystemTime>,
     /// A file that exists and is a kubeconfig; else why there is none, and where we looked.
     pub kubeconfig: Result<PathBuf, String>,
     /// With symlinks resolved, as the mount table spells it.
@@ -60,7 +63,9 @@ struct Launch {
 /// Looks at the machine whose `/` is at `root`. Blocks.
 pub fn discover(root: &Path, settings: &ClusterSettings) -> Kubelet {
     let files = Files::new(root);
-    let running = process::find(&files).map(|process| distributions::of_process(&files, process));
+    let process = process::find(&files);
+    let started_by = process.as_ref().and_then(|process| process.seen_since);
+    let running = process.map(|process| distributions::of_process(&files, process));
     let is_running = running.is_some();
     let launch = running.map_or_else(|| distributions::installed(&files), Ok);
     let (Launch { distribution, flags, environment }, looked) = match launch {
@@ -83,6 +88,7 @@ pub fn discover(root: &Path, settings: &ClusterSettings) -> Kubelet {
     Kubelet {
         distribution: distribution.name,
         running: is_running,
+        started_by,
         kubeconfig,
         root: files.resolve(kubelet_root.as_deref().unwrap_or(Path::new(DEFAULT_ROOT))),
         // The kubelet trims the name and folds its case.

@@ -1,6 +1,7 @@
 //! Finds the host's own kubelet among the processes.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::files::Files;
 
@@ -24,6 +25,8 @@ pub struct Process {
     pub directory: Option<PathBuf>,
     pub executable: Option<PathBuf>,
     pub unit: Option<String>,
+    /// When its folder in `/proc` was first looked at: never before it started, and mostly just after.
+    pub seen_since: Option<SystemTime>,
 }
 
 pub fn find(files: &Files) -> Option<Process> {
@@ -69,6 +72,7 @@ fn read(files: &Files, at: &Path, own_cgroups: &str) -> Option<Process> {
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),
         arguments,
+        seen_since: files.modified(at),
         directory: files.link(at.join("cwd")),
         executable: files.link(at.join("exe")),
         unit: (cgroups.lines().filter(|line| !line.contains("/user.slice/")).flat_map(|line| line.split('/')))

@@ -6,13 +6,16 @@
 pub mod harness;
 
 mod ansible;
+mod by_hand;
 mod fence;
 mod identity;
 mod lab_downloads;
 mod marks;
 mod metrics;
+mod overruling;
 mod package;
 mod pods;
+mod preflight;
 mod reboot;
 mod refusals;
 mod volumes;

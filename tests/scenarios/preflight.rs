@@ -1,0 +1,121 @@
+//! Before a shutdown: `check`, `plan` and `dry_run`.
+
+use crate::harness::*;
+
+/// The exit status of `check --json`, and what it found amiss: `check: found; cure`.
+fn check(node: &Node) -> (Option<i32>, Vec<String>) {
+    let output = node.try_sh("drainhold check --json");
+    let json = output.json();
+    assert_eq!(json["protected"], output.succeeded(), "{output:?}");
+    let amiss = items(&json["findings"]).iter().filter(|finding| finding["grade"] != "ok");
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let line = |it: &Value| format!("{}: {}; {}", text(&it["check"]), text(&it["found"]), text(&it["cure"]));
+    (output.code, amiss.map(line).collect())
+}
+
+#[track_caller]
+fn assert_finds(node: &Node, words: &[&str]) {
+    let (code, amiss) = check(node);
+    assert_eq!(code, Some(1), "{amiss:#?}");
+    assert!(amiss.iter().any(|line| words.iter().all(|word| line.contains(word))), "{words:?} in {amiss:#?}");
+}
+
+#[test]
+fn check_names_each_fault_with_its_cure() {
+    let lab = Lab::new();
+    let a = lab.node();
+    lab.database("db");
+    a.install();
+    lab.wait_until_running();
+    eventually("the node has its label", || a.label(PENDING_RESTART).is_some());
+
+    assert_eq!(check(&a), (Some(0), vec![]));
+    let text = a.sh("drainhold check");
+    for words in ["zzzz-drainhold.conf", "create pods/eviction", "get persistentvolumes", "This node is protected."] {
+        assert!(text.contains(words), "{words} in {text}");
+    }
+    assert!(!a.is_cordoned() && lab.patches(&a).len() == 1, "check changes nothing");
+
+    a.settings("cluster.kubelet_root = '/srv'");
+    assert_finds(&a, &["kubelet root", "/srv", "cluster.kubelet_root"]);
+
+    let stranger = lab.identity("stranger", "/CN=stranger").with_extension("conf");
+    a.write("/root/stranger.conf", std::fs::read(stranger).unwrap());
+    a.settings("cluster.kubeconfig = '/root/stranger.conf'");
+    assert_finds(&a, &["credential", "stranger", "forbidden"]);
+    let reader = lab.unique("reader");
+    let rule = json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"], "resourceNames": [a.name()]});
+    let rbac = "rbac.authorization.k8s.io";
+    lab.create(json!({"apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": {"name": reader}, "rules": [rule]}));
+    lab.create(json!({
+        "apiVersion": format!("{rbac}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": reader},
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": reader},
+        "subjects": [{"apiGroup": rbac, "kind": "User", "name": "stranger"}],
+    }));
+    eventually("the role applies", || check(&a).1.iter().any(|line| line.starts_with("permission")));
+    assert_finds(&a, &["may not create pods/eviction", "rbac/node.yaml"]);
+    assert_finds(&a, &["labels: refused"]);
+    a.settings("");
+
+    let config = a.read("/var/lib/kubelet/config.yaml");
+    a.kubelet_config("shutdownGracePeriod: 30s");
+    assert_finds(&a, &["shutdownGracePeriod", "/var/lib/kubelet/config.yaml"]);
+    a.write("/var/lib/kubelet/config.yaml", config);
+
+    a.write("/etc/systemd/logind.conf.d/zzzzz-late.conf", "[Login]\nInhibitDelayMaxSec=20\n");
+    a.sh("systemctl kill --signal=HUP --kill-who=main systemd-logind");
+    eventually("logind has reloaded", || check(&a).0 == Some(1));
+    assert_finds(
+        &a,
+        &["limit", "allows 20s", "Raise InhibitDelayMaxSec in /etc/systemd/logind.conf.d/zzzzz-late.conf"],
+    );
+
+    a.sh("systemctl stop drainhold");
+    assert_finds(&a, &["daemon: not running", "systemctl enable --now drainhold"]);
+    assert_finds(&a, &["lock: not held"]);
+}
+
+#[test]
+fn plan_and_dry_run_tell_what_would_happen_and_change_nothing() {
+    let lab = Lab::new();
+    let a = lab.node();
+    lab.database_of(Pod::new("db").grace(1800).label("guarded", "yes"));
+    lab.stateful_set(Pod::new("cache").mounts("scratch", json!({"emptyDir": {}})));
+    lab.stateful_set(Pod::new("late").annotation("drainhold/order", "7").grace(20));
+    lab.bare_pod(Pod::new("bare"));
+    lab.disruption_budget("keep-db", ("guarded", "yes"), 1);
+    a.settings("dry_run = true");
+    a.install_package();
+    lab.wait_until_running();
+
+    let plan = a.try_sh("drainhold plan --json").json();
+    let pod = |name: &str| items(&plan["pods"]).iter().find(|pod| pod["name"] == name).unwrap().clone();
+    assert_eq!(pod("db-0")["grace_seconds"], 205.0, "the budget, less the reserve and the later wave's grace");
+    assert!(pod("db-0")["disruption_budget"].as_str().unwrap().contains("keep-db"), "{plan:#}");
+    assert_eq!((&pod("cache-0")["loses"], &pod("cache-0")["refusal"]), (&json!(["emptyDir scratch"]), &Value::Null));
+    assert_eq!((&pod("late-0")["order"], &pod("bare")["action"]), (&json!(7), &json!("skip")));
+    let text = a.sh("drainhold plan");
+    println!("{text}");
+    for words in
+        ["Wave 2 (order 7)", "Would block now", "keep-db", "emptyDir scratch", "db (lab.csi): awaited", "no owner"]
+    {
+        assert!(text.contains(words), "{words} in {text}");
+    }
+    let status = a.status();
+    assert_eq!((&status["protected"], &status["problems"]), (&json!(false), &json!(["dry_run is set"])));
+    assert_eq!(a.locks(), 0, "a dry run delays nothing");
+    assert!(!a.try_sh("test -e /run/systemd/logind.conf.d/zzzz-drainhold.conf").succeeded(), "nor raises the limit");
+    assert_eq!(a.try_sh("drainhold drain").code, Some(1), "nor drains by hand");
+
+    let shutdown = a.reboot();
+
+    shutdown.assert_never("nothing is drained", "a unpublished db");
+    assert!(lab.left_alone("") && lab.patches(&a).is_empty(), "neither pods nor the node were touched");
+    assert_eq!(a.condition("MaintenancePlanned"), Value::Null);
+    assert_eq!(a.report()["outcome"], "dry-run");
+    a.sh("systemctl stop drainhold");
+    assert!(a.sh("drainhold report").contains("A shutdown has a budget of"), "report needs no daemon");
+    assert!(a.sh("drainhold plan").contains("Wave 1"), "nor does plan");
+}

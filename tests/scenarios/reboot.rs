@@ -50,6 +50,8 @@ fn reboot_under_three_databases(lab: &Lab) {
 
     for name in DATABASES {
         shutdown.assert_order("it stops gracefully", &[format!("a stopped {name}-0"), format!("a unpublished {name}")]);
+        let stopped = shutdown.time_of(&format!("a stopped {name}-0"));
+        assert!(lab.deletions(name).iter().all(|deletion| deletion.time > stopped), "only a stopped pod is deleted");
         shutdown.assert_released(name);
         lab.wait_for(&format!("b started {name}-0"));
         let moved = [format!("a detached {name}"), format!("b attached {name}"), format!("b published {name}")];
@@ -60,6 +62,9 @@ fn reboot_under_three_databases(lab: &Lab) {
     assert_eq!(mark.body["metadata"]["labels"][PENDING_RESTART], "true", "the cordon's patch sets the label");
     assert!(mark.body["metadata"]["annotations"]["drainhold/marks"].is_string(), "and records the marks");
     assert!(lab.evictions("").iter().all(|eviction| eviction.time > mark.time), "evictions follow the cordon");
+    let events =
+        format!("/api/v1/namespaces/default/events?fieldSelector=source=drainhold,involvedObject.name={}", a.name());
+    assert!(!lab.api.list(&events).is_empty(), "the drain is in the Node's Events");
 
     a.wait_until_restored();
     assert!(!a.is_cordoned(), "the node comes back uncordoned");
@@ -102,8 +107,8 @@ fn a_detach_that_never_ends_holds_the_node_only_for_the_budget() {
     assert_eq!(report["outcome"], "timed-out");
     assert_eq!(report.volume("stuck")["state"], "detaching");
     assert_eq!(report.volume("sound")["state"], "detached");
-    let text = a.try_sh("drainhold report");
-    assert!(text.code == Some(1) && text.stdout.contains(&lab.unique("stuck")), "{text:?}");
+    let text = a.sh("drainhold report");
+    assert!(text.contains(&format!("still there: {}", lab.unique("stuck"))), "{text}");
     a.wait_until_restored();
     assert!(!a.is_cordoned());
 }

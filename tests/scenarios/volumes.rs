@@ -152,5 +152,5 @@ fn a_wrong_kubelet_root_is_an_error_and_never_means_that_all_is_unmounted() {
     let report = a.report();
     assert_ne!(report["outcome"], "drained");
     assert!(report.volume("db")["unstaged_at"].is_null(), "{:#}", *report);
-    assert_mentions(&report, "/srv/old-root");
+    assert_mentions(&report["notes"], "cluster.kubelet_root");
 }

@@ -177,6 +177,18 @@ fn an_upgrade_keeps_an_admins_disabling_and_a_removal_needs_no_api_server() {
 }
 
 #[test]
+fn installing_says_so_when_the_kubelet_would_race_the_drain() {
+    let lab = Lab::new();
+    let a = lab.new_machine();
+    a.kubelet_config("shutdownGracePeriod: 30s");
+    a.boot();
+
+    let said = a.install_package();
+
+    assert!(said.contains("the kubelet's own graceful shutdown is on"), "{said}");
+}
+
+#[test]
 fn the_sandbox_is_tight_yet_neither_hangs_on_a_dead_mount_nor_keeps_a_volume_mounted() {
     let lab = Lab::new();
     let a = lab.node();

@@ -57,8 +57,8 @@ test-tools:
 
 # The downloads run beside the builds.
 test: announce
-	@echo "  for the tests     rpm, lintian and rpmlint with apt; ansible-core, promtool and node_exporter in target/tools"
-	@packaging/setup compile rpm zig
+	@echo "  for the tests     rpm, lintian, rpmlint and dbus-daemon with apt; ansible-core, promtool and node_exporter in target/tools"
+	@packaging/setup compile rpm zig quick-test
 	@$(AS_ROOT) true
 	@$(MAKE) --no-print-directory test-tools & tools=$$!; \
 	trap wait EXIT; \

@@ -81,7 +81,7 @@ impl<'a> Bystanders<'a> {
         assert_eq!(node.locks(), 0, "{after} left a lock");
         eventually("logind's limit is its own again", || logind_limit(node) == LOGIND_DEFAULT);
         assert_eq!(node.sh("systemctl list-units --all --no-legend --state=active,failed 'drainhold*'"), "");
-        assert_eq!(node.sh("systemctl show -p DefaultDependencies --value kubepods.slice"), "yes");
+        assert!(!node.sh("systemctl show -p DropInPaths 'kubepods*'").contains("drainhold"), "{after} left a drop-in");
         self.assert_undisturbed(after);
     }
 }
@@ -93,7 +93,7 @@ fn logind_limit(node: &Node) -> u64 {
 }
 
 fn leftovers(node: &Node) -> String {
-    node.sh("find /etc /run /usr /var -xdev \\( -name '*drainhold*' -o -name 'kubepods*.slice.d' \\)")
+    node.sh("find /etc /run /usr /var -xdev -name '*drainhold*' -o -path '/usr/*.slice.d'")
 }
 
 fn mark_by_hand(node: &Node) {
@@ -217,16 +217,13 @@ const NETWORK: &str = "[Unit]\nBefore=network.target\nWants=network.target\n[Ser
 fn assert_a_staying_pod_stops_before_the_network(prepare: &str, shutdown: &str) -> Timeline {
     let lab = Lab::new();
     let a = lab.node();
+    a.write("/etc/systemd/system/network-stand-in.service", NETWORK);
+    a.install();
+    a.sh(&format!("systemctl start network-stand-in\n{prepare}"));
+    // Only a slice made since systemd's last reload would conflict with the shutdown, so the pods come last.
     lab.bare_pod(Pod::new("stays").stops_in(3));
     lab.database("db");
     lab.wait_until_running();
-    a.write("/etc/systemd/system/network-stand-in.service", NETWORK);
-    a.install_package();
-    a.sh("systemctl start network-stand-in");
-    if prepare.is_empty() {
-        a.wait_until_protected();
-    }
-    a.sh(prepare);
 
     a.begin_shutdown(shutdown);
 

@@ -8,7 +8,7 @@
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: package demo test lint audit announce test-tools
+.PHONY: package bench-scale demo test lint audit announce test-tools
 .NOTPARALLEL:
 
 PROFILE ?= release
@@ -85,3 +85,6 @@ lint:
 audit:
 	@packaging/setup lint
 	$(TOOLS)/deny/bin/cargo-deny --locked check advisories
+
+bench-scale:
+	DRAINHOLD=$$(packaging/compile $(PROFILE)) && export DRAINHOLD && cargo bench --locked --profile dev --bench scale

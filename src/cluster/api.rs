@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt};
 use http::{Method, Request, Response, header};
+use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpInfo;
 use kube::client::Body;
 use kube::core::{ListMeta, Status, WatchEvent};
@@ -114,31 +115,51 @@ impl Api {
         list: &ListMeta,
     ) -> Result<impl Stream<Item = Result<WatchEvent<T>, Failure>> + use<T>, Failure> {
         let version = list.resource_version.as_deref().unwrap_or_default();
-        let request = Request::get(format!("{path}&watch=1&resourceVersion={version}")).body(Vec::new());
-        let events = within(self.patience, self.client.request_events(request.map_err(unanswered)?)).await?;
-        Ok(events.map_err(unanswered)?.map(|event| event.map_err(unanswered)))
+        let path = format!("{path}&watch=1&resourceVersion={version}");
+        // Not kube's own watch: that loses a refusal's `Retry-After`, and passes over a torn event in silence.
+        let begin = async { accepted(self.send(Method::GET, &path, "application/json", None).await?).await };
+        let body = within(self.patience, begin).await.flatten()?;
+        let lines = body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+        Ok(lines.map(|line| serde_json::from_str(&line.map_err(unanswered)?).map_err(unanswered)))
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>, Failure> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content)
+            .header(header::USER_AGENT, concat!("drainhold/", env!("CARGO_PKG_VERSION")))
+            .body(body.map_or(Body::empty(), |body| body.to_string().into_bytes().into()));
+        self.client.send(request.map_err(unanswered)?).await.map_err(unanswered)
     }
 
     async fn exchange(&self, method: Method, path: &str, content: &str, body: Option<&Value>) -> Answer {
         let mut connection = None;
         let exchange = async {
-            let request = Request::builder()
-                .method(method)
-                .uri(path)
-                .header(header::CONTENT_TYPE, content)
-                .header(header::USER_AGENT, concat!("drainhold/", env!("CARGO_PKG_VERSION")))
-                .body(body.map_or(Body::empty(), |body| body.to_string().into_bytes().into()));
-            let response = self.client.send(request.map_err(unanswered)?).await.map_err(unanswered)?;
+            let response = self.send(method, path, content, body).await?;
             let local = response.extensions().get::<HttpInfo>().map(HttpInfo::local_addr);
             connection = local.map(|end| (end, *self.history().connections.entry(end).or_insert_with(Instant::now)));
-            let (head, body) = response.into_parts();
-            let body = body.collect_bytes().await.map_err(unanswered)?.to_vec();
-            if head.status.is_success() { Ok(body) } else { Err(refusal(&Response::from_parts(head, body))) }
+            whole(accepted(response).await?).await
         };
         let body = within(self.patience, exchange).await.flatten();
         self.history().failed = body.as_ref().is_err_and(|failure| matches!(failure.code, None | Some(401)));
         Answer { body, connection }
     }
+}
+
+async fn accepted(response: Response<Body>) -> Result<Body, Failure> {
+    let (head, body) = response.into_parts();
+    if head.status.is_success() { Ok(body) } else { Err(refusal(&Response::from_parts(head, whole(body).await?))) }
+}
+
+async fn whole(body: Body) -> Result<Vec<u8>, Failure> {
+    Ok(body.collect_bytes().await.map_err(unanswered)?.into())
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Failure> {

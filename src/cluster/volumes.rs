@@ -59,7 +59,8 @@ impl Session {
             };
             Some(api.ask(&path).await)
         };
-        let (ready, witness) = tokio::join!(api.ask("/readyz"), witness);
+        // In turn: over HTTP/1.1, as through a proxy, two requests at once would never share a connection.
+        let (ready, witness) = (api.ask("/readyz").await, witness.await);
         let second = api.ask(&path).await;
         if !is_unrelated(&second) {
             return plain(second);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
+use super::ration::{Ration, Terms, metered};
 use super::{Observer, off_thread};
 use crate::decisions::protocol::Observation;
 use crate::decisions::settings::ClusterSettings;
@@ -20,6 +21,8 @@ const ARMED_PAUSE: Duration = Duration::from_secs(1);
 const DRAINING_PAUSE: Duration = Duration::from_millis(20);
 /// In a drain, and after a failed scan: in case a change could not be watched for.
 const SAFETY_SCAN: Duration = Duration::from_secs(1);
+/// It holds for the scans that the core asks for too: it asks for one whenever a pod with a volume stops.
+const SCANNING: Terms = Terms { parts: 10, burst: Duration::from_millis(50), longest_rest: Duration::from_secs(1) };
 
 #[derive(Clone, Default, PartialEq)]
 struct Orders {
@@ -81,35 +84,41 @@ impl DiskWatch {
 
 async fn follow(root: PathBuf, observer: Observer, mut orders: watch::Receiver<Orders>, asked: Arc<Notify>) {
     let mounts = MountTable::new(&root);
-    let mut folders = Folders::none();
+    let (mut folders, mut ration) = (Folders::none(), Ration::new(SCANNING));
     loop {
         let Orders { kubelet_root, draining } = orders.borrow_and_update().clone();
-        let (began, mut failed) = (machine::now(), false);
+        let (began, mut failed, mut rest) = (machine::now(), false, Duration::ZERO);
         if draining == folders.is_none() {
             folders = if draining { Folders::new() } else { Folders::none() };
         }
         if let Some(kubelet_root) = kubelet_root {
             let root = root.clone();
-            let found = off_thread(move || volumes::scan(&root, &kubelet_root)).await;
+            let scanned = off_thread(move || Ok(metered(|| volumes::scan(&root, &kubelet_root)))).await;
+            let (found, cost) = scanned.unwrap_or_else(|error| (Err(error), Duration::ZERO));
+            rest = ration.spend(cost, machine::now());
             found.iter().flat_map(|found| &found.folders).for_each(|folder| folders.watch(folder));
             failed = found.is_err();
             let disk = found.map(|found| found.disk).map_err(|error| printable(&format!("{error:#}")));
             observer.tell(Observation::Disk(Scan { began, disk }));
         }
 
-        // Scanning takes a tenth of a core at most, however many pods there are.
-        let pause = if draining { DRAINING_PAUSE.max(machine::now().since(began) * 9) } else { ARMED_PAUSE };
         let changed = async {
-            sleep(pause.min(ARMED_PAUSE)).await;
+            sleep(rest.max(if draining { DRAINING_PAUSE } else { ARMED_PAUSE })).await;
             tokio::select! {
                 () = mounts.changed() => {}
                 () = folders.changed() => {}
                 () = sleep(SAFETY_SCAN), if draining || failed => {}
             }
         };
+        let wanted = async {
+            if !rest.is_zero() {
+                sleep(rest).await;
+            }
+            asked.notified().await;
+        };
         tokio::select! {
             () = changed => {}
-            () = asked.notified() => {}
+            () = wanted => {}
             ordered = orders.changed() => if ordered.is_err() { return },
         }
     }

@@ -7,6 +7,7 @@ use sd_notify::NotifyState;
 
 use super::control::RunFolder;
 use super::metrics::Metrics;
+use super::ration::{Ration, Terms};
 use crate::decisions::lifecycle::{Lifecycle, State, Status};
 use crate::decisions::text::printable;
 use crate::decisions::time::Moment;
@@ -17,6 +18,8 @@ use crate::report::journal;
 const STARTUP: Duration = Duration::from_secs(2);
 /// A drain's progress is published this often at most.
 const PROGRESS: Duration = Duration::from_millis(250);
+/// And less often on a node so large that it would cost more than this.
+const PUBLISHING: Terms = Terms { parts: 200, burst: Duration::from_millis(10), longest_rest: Duration::from_secs(2) };
 /// The metrics file's age is how a dead daemon is noticed. It is rewritten on the first heartbeat after this.
 const METRICS: Duration = Duration::from_secs(49);
 
@@ -28,7 +31,8 @@ pub struct Herald {
     ready_by: Option<Moment>,
     last: Option<Status>,
     logged: String,
-    published: Moment,
+    ration: Ration,
+    next_progress: Moment,
     measured: Moment,
     /// When to publish, though nothing more happens.
     pub due: Moment,
@@ -43,7 +47,8 @@ impl Herald {
             ready_by: Some(now + STARTUP),
             last: None,
             logged: String::new(),
-            published: Moment::default(),
+            ration: Ration::new(PUBLISHING),
+            next_progress: now,
             measured: now,
             due: now,
         }
@@ -52,8 +57,8 @@ impl Herald {
     /// Returns whether it published a drain's progress.
     pub fn publish(&mut self, core: &Lifecycle, draining: bool, now: Moment) -> bool {
         let in_mid_drain = draining && self.last.as_ref().is_some_and(|last| last.state == State::Draining);
-        if in_mid_drain && now < self.published + PROGRESS {
-            self.due = self.published + PROGRESS;
+        if in_mid_drain && now < self.next_progress {
+            self.due = self.next_progress;
             return false;
         }
         let status = core.status(now);
@@ -78,7 +83,12 @@ impl Herald {
             self.metrics.publish(&status, core.settings(), self.settings_valid);
             self.measured = now;
         }
-        (self.last, self.published) = (Some(status), now);
+        self.last = Some(status);
         draining
+    }
+
+    /// What it took to publish a drain's progress, and to save it.
+    pub fn progress_cost(&mut self, cost: Duration, now: Moment) {
+        self.next_progress = now + self.ration.spend(cost, now).max(PROGRESS);
     }
 }

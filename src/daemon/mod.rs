@@ -8,6 +8,7 @@ pub mod link;
 mod lock;
 mod metrics;
 mod power;
+mod ration;
 mod scribe;
 pub mod settings;
 pub mod standalone;
@@ -28,6 +29,7 @@ use self::link::Link;
 use self::lock::{Backstop, Lock};
 use self::metrics::Metrics;
 use self::power::PowerWatch;
+use self::ration::{Ration, metered};
 use self::scribe::Scribe;
 use crate::decisions::lifecycle::Lifecycle;
 use crate::decisions::protocol::{self, Action, Observation};
@@ -41,6 +43,9 @@ const DISK_PATIENCE: Duration = Duration::from_secs(5);
 const LAST_WORDS: Duration = Duration::from_millis(500);
 /// With no watchdog, signs of life are still needed to extend the time for stopping.
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Each turn of the core looks at every pod and volume. While it rests, observations gather; its timers still fire.
+const TURNS: ration::Terms =
+    ration::Terms { parts: 50, burst: Duration::from_millis(20), longest_rest: Duration::from_millis(100) };
 
 /// Where observations go.
 #[derive(Clone)]
@@ -97,10 +102,13 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
     let period = sd_notify::watchdog_enabled().map_or(HEARTBEAT, |watchdog| HEARTBEAT.min(watchdog / 3));
     let (mut heartbeat, mut terminated, mut system_stops) = (machine::now(), false, false);
     let mut reloads = JoinSet::new();
+    let mut turns = Ration::new(TURNS);
     loop {
+        seen.extend(std::iter::from_fn(|| observations.try_recv().ok()));
         system_stops |= seen.iter().any(|seen| matches!(seen, Observation::Terminated { stopping: true }));
         let now = machine::now();
-        let actions = daemon.core.handle(seen.drain(..), now);
+        let (actions, cost) = metered(|| daemon.core.handle(seen.drain(..), now));
+        let rest = turns.spend(cost, now);
         daemon.carry_out(actions);
         if daemon.exit_by.is_some_and(|by| daemon.link.requests.is_empty() || now >= by) {
             break;
@@ -112,8 +120,14 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
         }
 
         let wake = daemon.wake.min(heartbeat).min(daemon.herald.due).min(daemon.exit_by.unwrap_or(Moment::NEVER));
+        let news = async {
+            if !rest.is_zero() {
+                machine::sleep_until(now + rest).await;
+            }
+            observations.recv().await
+        };
         tokio::select! {
-            _ = observations.recv_many(&mut seen, usize::MAX) => {}
+            Some(news) = news => seen.push(news),
             () = machine::sleep_until(wake) => {}
             _ = async { tokio::select! { it = terminate.recv() => it, it = interrupt.recv() => it } }, if !terminated => {
                 (terminated, heartbeat) = (true, now);
@@ -212,8 +226,10 @@ impl Daemon {
             }
         }
         // Progress is saved as often as it is shown, so that a successor's report has the times too.
-        if self.herald.publish(&self.core, self.draining, machine::now()) {
-            self.save();
+        let now = machine::now();
+        let (saved, cost) = metered(|| self.herald.publish(&self.core, self.draining, now).then(|| self.save()));
+        if saved.is_some() {
+            self.herald.progress_cost(cost, now);
         }
     }
 }

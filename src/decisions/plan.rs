@@ -67,6 +67,10 @@ fn choose(
     use PodAction::{Evict, Skip, Wait};
     match (&pod.owner, arrival, asked) {
         (Owner::Static, ..) => (Skip, "static pod"),
+        // Under the kubelet's own shutdown a DaemonSet replaces its rejected pods without end.
+        (Owner::DaemonSet, _, None) if pod.persistent_volumes() == 0 || pod.phase == Phase::Finished => {
+            (Skip, "DaemonSet's")
+        }
         _ if pod.terminating => (Wait, "already terminating"),
         _ if pod.phase == Phase::Finished => (Skip, "finished"),
         (Owner::DaemonSet, _, None) => (Skip, "DaemonSet's"),

@@ -61,13 +61,12 @@ impl Drain {
             for key in &volume.mounted_by {
                 clients.extend(self.roster.members.get(key).map_or(Some(nameless.clone()), client));
             }
-            let unseen = volume.state == VolumeState::Unknown && !volume.hearsay;
-            clients.extend((volume.state == VolumeState::Staged || unseen).then_some(nameless));
+            clients.extend(matches!(volume.state, VolumeState::Staged | VolumeState::Wanted).then_some(nameless));
         }
-        // A pod on its way in or out may mount at any moment; and with no disk to go by, any may have.
-        let may_mount = |member: &&Member| {
-            member.is_live() && member.pod.persistent_volumes() > 0 && (!disk_is_known || !member.stays())
-        };
+        // With no disk to go by, even a pod that is gone may have left a mount.
+        clients.extend((!disk_is_known).then(|| (i32::MIN, "mounts that cannot be seen".into(), false)));
+        // A pod on its way in or out may mount at any moment.
+        let may_mount = |member: &&Member| member.is_live() && member.pod.persistent_volumes() > 0 && !member.stays();
         clients.extend(self.roster.members.values().filter(may_mount).filter_map(client));
         let lowest = clients.iter().min();
         let lowest_staying = clients.iter().filter(|(.., stays)| *stays).min();

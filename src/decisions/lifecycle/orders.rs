@@ -29,7 +29,12 @@ impl Lifecycle {
             Order::Drain { mark_only, until_next_boot, timeout } => {
                 let outlasts = !until_next_boot || self.memory.by_hand == Some(ByHand { boot_id: None });
                 self.memory.by_hand = Some(ByHand { boot_id: (!outlasts).then(|| self.boot_id.clone()) });
-                self.keeper.refresh();
+                // The commands believe the status that follows an order, so it must not show the node from before.
+                if self.memory.drain.is_some() {
+                    self.keeper.refresh();
+                } else {
+                    self.keeper.forget();
+                }
                 let deadline = timeout.map_or(Moment::NEVER, |timeout| step.now + timeout);
                 match &mut self.memory.drain {
                     _ if mark_only => {}

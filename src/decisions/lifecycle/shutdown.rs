@@ -74,7 +74,8 @@ impl Lifecycle {
         if self.memory.shutdown.is_some() {
             return;
         }
-        let held = self.inhibition().filter(|_| trigger == Trigger::Shutdown).cloned();
+        // A dry run has not raised logind's limit, and reports what a real drain would do.
+        let held = self.inhibition().filter(|_| trigger == Trigger::Shutdown && !self.settings.dry_run).cloned();
         let wanted = self.wanted_budget();
         let budget =
             Budget { from: step.now, length: held.as_ref().map_or(wanted, |it| budget_in_force(wanted, it.limit)) };
@@ -128,14 +129,31 @@ impl Lifecycle {
     }
 }
 
+/// `wall` breaks lines at 79 columns, in mid-word.
 fn wall_message(budget: Duration, node: Option<&str>) -> String {
     format!(
-        "drainhold is moving this node's pods away and waiting for their volumes to detach.\n\
+        "drainhold is evicting this node's pods and waiting for their volumes.\n\
          The shutdown goes on when that is done, and in {} at the latest.\n\
          \x20 Watch:          drainhold status --watch\n\
          \x20 Skip the wait:  sudo drainhold proceed\n\
-         \x20 From afar:      kubectl annotate --overwrite node {} {PROCEED}=$(date +%s)",
+         \x20 From afar:\n\
+         \x20   kubectl annotate --overwrite node \\\n\
+         \x20     {} \\\n\
+         \x20     {PROCEED}=$(date +%s)",
         span(budget),
         node.unwrap_or("NODE")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wall_message_fits_walls_lines_and_its_command_can_be_pasted() {
+        let name = "n".repeat(63);
+        let message = wall_message(Duration::from_secs(5405), Some(&name));
+        assert!(message.lines().all(|line| line.len() < 79), "{message}");
+        assert!(message.ends_with(&format!("node \\\n      {name} \\\n      drainhold/proceed=$(date +%s)")));
+    }
 }

@@ -102,7 +102,7 @@ impl Keeper {
         self.pace.hurry();
     }
 
-    /// A drain must not go by a view of the node from before it began.
+    /// Neither a drain nor an order may go by a view of the node from before it.
     pub fn forget(&mut self) {
         (self.node, self.deleted) = (None, false);
         self.refresh();
@@ -111,7 +111,7 @@ impl Keeper {
     /// Ends every reason, without waiting for the kubelet.
     pub fn order_restore(&mut self) {
         self.restore_ordered = true;
-        self.refresh();
+        self.forget();
     }
 
     /// The machine never went down, so there is no kubelet to wait for.

@@ -3,12 +3,13 @@
 # make package ARCH=aarch64  the packages for arm64, after `rustup target add aarch64-unknown-linux-gnu`
 # make demo                  a reboot without and with drainhold, on a real cluster on this machine
 # make test                  every test: the quick ones, the packages' linters, and the lab's scenarios
+# make simulate              100,000 seeded shutdowns against a model of the cluster
 # make lint                  formatters and linters, and the dependencies' licences and sources
 # make audit                 the dependencies against RustSec's advisories, which it fetches from GitHub
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: package bench-scale demo test lint audit announce test-tools
+.PHONY: package bench-scale demo test simulate lint audit announce test-tools
 .NOTPARALLEL:
 
 PROFILE ?= release
@@ -70,6 +71,9 @@ test: announce
 		jq -r 'select(.target.name == "scenarios").executable'); \
 	down() { $(AS_ROOT) tests/lab/lab down; }; trap down EXIT; \
 	$(AS_ROOT) "$$scenarios" --test-threads "$${LAB_SLOTS:-4}"
+
+simulate:
+	SIMULATION_SEEDS=100000 cargo test --locked --bin drainhold every_seed -- --nocapture
 
 lint:
 	@packaging/setup compile lint

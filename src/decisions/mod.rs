@@ -12,6 +12,8 @@ pub mod protocol;
 pub mod record;
 pub mod selector;
 pub mod settings;
+#[cfg(test)]
+mod simulation;
 pub mod step;
 pub mod text;
 pub mod time;

@@ -1,0 +1,230 @@
+//! What a run starts from, and what befalls it.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::decisions::protocol::Order;
+use crate::decisions::settings::Settings;
+use crate::decisions::world::{Node, Owner, Phase, Pod, PodRef};
+
+pub type Ms = i64;
+pub const NEVER: Ms = i64::MAX / 4;
+
+pub fn ms(duration: Duration) -> Ms {
+    duration.as_millis().min(NEVER as u128) as Ms
+}
+
+pub fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub settings: Settings,
+    pub node: Node,
+    pub pods: Vec<PodSpec>,
+    pub volumes: Vec<VolumeSpec>,
+    pub incidents: Vec<(Ms, Incident)>,
+    /// Of each message, one way.
+    pub latency: RangeInclusive<Ms>,
+    pub tick: Ms,
+    /// The percentage of requests that fail, or whose answer is lost.
+    pub flakiness: u8,
+    /// It may list VolumeAttachments, and gets a plain 404 for a deleted one.
+    pub wide_credential: bool,
+    /// A limit of logind's that the daemon cannot raise.
+    pub logind_limit: Option<Duration>,
+    /// How long the kubelet's own graceful shutdown may take, if it is on.
+    pub kubelet_shutdown: Option<Ms>,
+    /// Where time 0 falls in the kubelet's 10 s between reports.
+    pub report_phase: Ms,
+    pub wrong_root: bool,
+    pub scans_hang: bool,
+    pub reports_hang: bool,
+    /// Nothing in it stands in a drain's way.
+    pub calm: bool,
+    pub bug: Option<Bug>,
+    pub traced: bool,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            settings: Settings::default(),
+            node: Node { name: "node".into(), version: "1".into(), ready: true, ..Node::default() },
+            pods: Vec::new(),
+            volumes: Vec::new(),
+            incidents: Vec::new(),
+            latency: 0..=0,
+            tick: 1,
+            flakiness: 0,
+            wide_credential: false,
+            logind_limit: None,
+            kubelet_shutdown: None,
+            report_phase: 0,
+            wrong_root: false,
+            scans_hang: false,
+            reports_hang: false,
+            calm: false,
+            bug: None,
+            traced: std::env::var_os("SIMULATION_TRACE").is_some(),
+        }
+    }
+}
+
+/// Planted in the shell, to show that the checks notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bug {
+    UnmountedCountsAsUnstaged,
+    RestartForgetsTheDeadline,
+    LostWatchReadsAsNoPods,
+    AdminsCordonIsOverlooked,
+}
+
+#[derive(Clone, Debug)]
+pub enum Incident {
+    Shutdown,
+    ShutdownPastLogind,
+    Schedule(bool),
+    /// With no signal.
+    Cancel,
+    /// Each `Ms` here is how long it lasts.
+    LogindRestart(Ms),
+    PowerCut,
+    Crash(Ms),
+    Restart,
+    Order(Order),
+    DiskUnreadable(Ms),
+    /// It forgets the volumes that it was about to unstage.
+    KubeletRestart,
+    Outage(Outage, Ms),
+    /// With how long the authorizer's graph stays empty.
+    ApiRestart(Ms),
+    WatchLost(Ms),
+    NodeWebhook(Refuses, Ms),
+    Admin(Deed),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outage {
+    Refuses,
+    Swallows,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refuses {
+    Labels,
+    Cordon,
+    Uncordon,
+}
+
+#[derive(Clone, Debug)]
+pub enum Deed {
+    Cordon,
+    Uncordon,
+    Annotate(&'static str, Option<&'static str>),
+    Bind(Box<PodSpec>),
+    DeletePod(usize),
+    DeleteNode,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodSpec {
+    pub object: Pod,
+    pub volumes: Vec<usize>,
+    /// After SIGTERM.
+    pub stops_in: Ms,
+    /// How long its object outlives its mounts.
+    pub lingers: Ms,
+    pub finishes_at: Ms,
+    /// It refuses evictions until then.
+    pub guard: Option<(Guard, Ms)>,
+    pub successor: Successor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Guard {
+    Budget,
+    /// With `Retry-After: 10`.
+    StaleBudget,
+    TwoBudgets,
+    /// The server runs out of retries on the budget's status.
+    Conflict,
+    /// With `Retry-After: 3`.
+    Shedding,
+    Webhook(u16),
+    HangingWebhook,
+    /// It refuses deletes too.
+    Policy,
+}
+
+/// Where its owner puts the next pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Successor {
+    Elsewhere,
+    HereOnceUncordoned,
+    HereAtOnce,
+}
+
+impl PodSpec {
+    pub fn new(name: &str, volumes: &[usize]) -> Self {
+        Self {
+            object: Pod {
+                id: PodRef { namespace: "ns".into(), name: name.into(), uid: String::new() },
+                owner: Owner::Other(name.into()),
+                phase: Phase::Running,
+                grace: secs(30),
+                ..Pod::default()
+            },
+            volumes: volumes.into(),
+            stops_in: 1000,
+            lingers: 0,
+            finishes_at: NEVER,
+            guard: None,
+            successor: Successor::Elsewhere,
+        }
+    }
+
+    /// A DaemonSet's, with a ConfigMap that can bear witness.
+    pub fn plugin() -> Self {
+        Self::new("plugin", &[]).with(|pod| (pod.owner, pod.config_map) = (Owner::DaemonSet, Some("config".into())))
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Pod)) -> Self {
+        change(&mut self.object);
+        self
+    }
+
+    pub fn guarded(self, guard: Guard, until: Ms) -> Self {
+        Self { guard: Some((guard, until)), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Csi { attaches: bool, stages: bool },
+    Inline,
+    Nfs,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct VolumeSpec {
+    pub kind: Kind,
+    /// How long each takes.
+    pub attach: Ms,
+    pub unpublish: Ms,
+    pub unstage: Ms,
+    pub detach: Ms,
+    pub failing_detaches: u8,
+    /// It is attached, and nothing will ever detach it.
+    pub left_over: bool,
+}
+
+impl Default for VolumeSpec {
+    fn default() -> Self {
+        let kind = Kind::Csi { attaches: true, stages: true };
+        Self { kind, attach: 1000, unpublish: 100, unstage: 400, detach: 1000, failing_detaches: 0, left_over: false }
+    }
+}

@@ -19,8 +19,10 @@ pub async fn sleep_until(moment: Moment) {
     tokio::time::sleep(moment.since(now())).await;
 }
 
+/// As PID 1 sees it, where we may look. If the node is a container, the sandbox's own `/proc` shows its host's.
 pub fn boot_id(root: &Path) -> anyhow::Result<String> {
-    read_line(&root.join("proc/sys/kernel/random/boot_id"))
+    const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
+    read_line(&root.join("proc/1/root").join(BOOT_ID)).or_else(|_| read_line(&root.join(BOOT_ID)))
 }
 
 /// As the kubelet would name the node.

@@ -147,7 +147,11 @@ impl Node {
         self.note("shutdown");
         let output = self.try_sh(command);
         // A quick shutdown may kill the command that asked for it.
-        assert!(matches!(output.code, None | Some(0 | 129..)), "the shutdown was refused: {output:?}");
+        if matches!(output.code, Some(1..=128)) {
+            // Or cut its connection to logind, which looks like a refusal until the node is off.
+            let off = format!("{} off", self.letter);
+            eventually(&format!("the node is off, after {output:?}"), || self.since_shutdown().has(&off));
+        }
     }
 
     /// After `begin_shutdown`. Gives the storage log from there to `off`.

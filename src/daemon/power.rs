@@ -21,6 +21,8 @@ use crate::report::{files, journal};
 
 /// logind reloads a moment after its signal. These are the pauses, in milliseconds, before each look at it.
 const READ_BACK: [u64; 5] = [5, 20, 75, 300, 600];
+/// The answer at SIGTERM is final, and systemd is at its busiest then: one late reply must not cost the drain.
+const LAST_TRIES: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Wanted {
@@ -78,7 +80,7 @@ impl Task {
             // Asked second: a shutdown passes from logind to systemd, and must not slip between the two questions.
             let stopping = match &logind {
                 Logind::Up(seen) if seen.preparing && !terminated => None,
-                _ => systemd::is_stopping(&self.root, self.bus.as_ref()).await,
+                _ => self.is_stopping(if terminated && !told_of_termination { LAST_TRIES } else { 1 }).await,
             };
             observer.tell(Observation::Power(Power { logind, stopping }));
             if terminated && !std::mem::replace(&mut told_of_termination, true) {
@@ -97,6 +99,15 @@ impl Task {
                 changed = self.wanted.changed() => if changed.is_err() { return },
             }
         }
+    }
+
+    async fn is_stopping(&self, tries: usize) -> Option<bool> {
+        for _ in 0..tries {
+            if let Some(stopping) = systemd::is_stopping(&self.root, self.bus.as_ref()).await {
+                return Some(stopping);
+            }
+        }
+        None
     }
 
     async fn logind(&mut self) -> Logind {

@@ -7,15 +7,18 @@ pub mod harness;
 
 mod ansible;
 mod by_hand;
+mod crashes;
 mod fence;
 mod identity;
 mod lab_downloads;
 mod marks;
 mod metrics;
+mod outages;
 mod overruling;
 mod package;
 mod pods;
 mod preflight;
 mod reboot;
 mod refusals;
+mod triggers;
 mod volumes;

@@ -3,7 +3,7 @@
 
 HOST_PACKAGES=(systemd-container mmdebstrap debian-archive-keyring iproute2 jq openssl curl python3)
 # etcd runs on the host, but comes from here: a host package would start one at every boot, and Ubuntu's is too old.
-NODE_PACKAGES=systemd,systemd-sysv,dbus,containerd,runc,busybox-static,iproute2,procps,mount,jq,curl,python3-grpcio,python3-dbus,etcd-server,rpm
+NODE_PACKAGES=systemd,systemd-sysv,dbus,containerd,runc,busybox-static,iproute2,procps,mount,jq,curl,python3-grpcio,python3-dbus,etcd-server,rpm,libfaketime
 PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
 
 rootfs() { echo "$DIR/rootfs-$(cksum <<<"$NODE_PACKAGES" | cut -d' ' -f1)"; }

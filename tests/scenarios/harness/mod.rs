@@ -3,6 +3,7 @@
 mod actors;
 mod api;
 mod audit;
+mod faults;
 mod lab;
 mod node;
 mod pod;

@@ -111,6 +111,7 @@ fn assert_never_patched(lab: &Lab, admin: &Admin, node: &Node) {
 fn a_fence_moves_a_dead_nodes_database_and_follows_a_deleted_node_to_its_detach() {
     let lab = Lab::new();
     let [a, b, c] = lab.nodes();
+    a.install();
     let admin = Admin::at(&lab, &b);
     lab.database("db");
     lab.volume("logs", Kind::Disk);
@@ -170,6 +171,8 @@ fn a_fence_moves_a_dead_nodes_database_and_follows_a_deleted_node_to_its_detach(
 
     lab.stateful_set(Pod::new("newcomer").requires("lab/node", "a"));
     lab.wait_for("a started newcomer-0");
+    assert_eq!(lab.timeline().count("a started db-0"), 1, "the node does not run what was freed from it");
+    assert_eq!(a.report()["outcome"], "missed");
 }
 
 #[test]

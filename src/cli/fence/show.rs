@@ -53,7 +53,7 @@ fn name(item: &Item) -> String {
 
 pub fn report(report: &Report) -> String {
     let Report { node, outcome, reason, tally, .. } = report;
-    let mut lines = vec![format!("{node} {}: {reason}", outcome.describe())];
+    let mut lines = vec![format!("{}: {reason}", outcome.headline(node))];
     lines.extend(report.proof.map(|proof| format!("Proof: {}", proof.describe())));
 
     let mut section = |title: &str, items: &[Item], with_state: bool| {

@@ -72,13 +72,13 @@ impl Fence {
             }
             (Outcome::Undone | Outcome::Fenced, _) if taint == TaintState::Left => (
                 Outcome::Failed,
-                format!("cannot remove the taint: {}", self.trouble.as_deref().unwrap_or("interrupted")),
+                format!("cannot remove the taint: {}", self.trouble.as_deref().unwrap_or("no patch was accepted")),
             ),
             (Outcome::Undone, None) if self.node.is_none() => (Outcome::Interrupted, "a signal ended the run".into()),
             (Outcome::Undone, None) => (Outcome::NotFound, "there is no such Node".into()),
             (Outcome::Undone, Some(node)) if node.has_unreadable_mark() => (Outcome::Failed, unreadable_mark()),
-            (Outcome::Undone, _) if self.lifted => (outcome, "drainhold's taint is off".into()),
-            (Outcome::Undone, _) => (outcome, "it had no taint of drainhold's".into()),
+            (Outcome::Undone, _) if self.lifted => (outcome, "it was taken off".into()),
+            (Outcome::Undone, _) => (outcome, "there was none to remove".into()),
             _ => (outcome, reason),
         };
         let report = Report {

@@ -312,7 +312,7 @@ impl Fence {
                 }
             }
             // The Node has changed, so everything is judged again.
-            Err(failure) if failure.is_conflict() || failure.is_not_found() => self.trouble = Some(failure.message),
+            Err(failure) if failure.is_conflict() || failure.is_not_found() => {}
             Err(failure) if was_taint && is_final(&failure) => self.end(Outcome::Failed, failure.message, now),
             Err(failure) => {
                 if was_taint && !self.request.dry_run {

@@ -24,17 +24,17 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn describe(self) -> &'static str {
+    pub fn headline(self, node: &str) -> String {
         match self {
-            Self::Fenced => "is fenced",
-            Self::Undone => "is not fenced any more",
-            Self::DryRun => "is unchanged (dry run)",
-            Self::NoProof => "is not proven to be off",
-            Self::Alive => "is alive",
-            Self::NotFound => "was not found",
-            Self::TimedOut => "was not fenced in time",
-            Self::Interrupted => "is not fenced",
-            Self::Failed => "could not be dealt with",
+            Self::Fenced => format!("{node} is fenced"),
+            Self::Undone => format!("{node} has no taint of drainhold's"),
+            Self::DryRun => format!("{node} is unchanged (dry run)"),
+            Self::NoProof => format!("{node} is not proven to be off"),
+            Self::Alive => format!("{node} is alive"),
+            Self::NotFound => format!("{node} was not found"),
+            Self::TimedOut => format!("The fence of {node} timed out"),
+            Self::Interrupted => format!("The fence of {node} was interrupted"),
+            Self::Failed => format!("The fence of {node} failed"),
         }
     }
 }

@@ -107,7 +107,10 @@ fn pod_fate(pod: &Pod, node: Option<&Node>, patience: Duration) -> Fate {
         Some(Some(seconds)) if seconds > 0 && seconds.unsigned_abs() >= patience.as_secs() => {
             Fate::Stays(format!("tolerates the taint for {seconds}s, which outlasts --timeout"))
         }
-        Some(Some(seconds)) if seconds > 0 => Fate::Awaited(format!("tolerates the taint for {seconds}s")),
+        // Kubernetes keeps an eviction that it has already scheduled, such as that for an unreachable node.
+        Some(Some(seconds)) if seconds > 0 => Fate::Awaited(format!(
+            "tolerates the taint for {seconds}s, or until its toleration of an unreachable node ends"
+        )),
         _ => Fate::Awaited("not evicted yet".into()),
     }
 }

@@ -8,6 +8,7 @@ pub mod harness;
 mod ansible;
 mod by_hand;
 mod crashes;
+mod early_release;
 mod fence;
 mod identity;
 mod lab_downloads;

@@ -77,6 +77,14 @@ impl Lab {
         })
     }
 
+    /// Every accepted patch of the Node's `volumesInUse` that is not the kubelet's.
+    pub fn withdrawals(&self, node: &Node) -> Vec<Request> {
+        let patches = self.requests(|entry| {
+            entry["objectRef"]["name"] == node.name() && entry["requestObject"]["status"].get("volumesInUse").is_some()
+        });
+        patches.into_iter().filter(Request::accepted).collect()
+    }
+
     /// The first accepted patch that cordoned the node.
     #[track_caller]
     pub fn marking(&self, node: &Node) -> Request {

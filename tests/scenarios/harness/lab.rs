@@ -169,6 +169,11 @@ impl Lab {
         &self.share.id
     }
 
+    /// The cluster's folder, with its logs and its nodes' files.
+    pub fn folder(&self) -> PathBuf {
+        self.share.folder()
+    }
+
     /// The cluster-wide name of this scenario's node, volume or other thing.
     pub fn unique(&self, name: &str) -> String {
         format!("{}-{name}", self.share.id)

@@ -154,6 +154,12 @@ impl Node {
         }
     }
 
+    /// `begin_shutdown` for measuring: the node itself notes `shutdown`, just before the command.
+    #[track_caller]
+    pub fn shut_down_with(&self, command: &str) {
+        self.begin_shutdown(&format!("echo \"$(date +%s.%6N) {} shutdown\" >>/disks/.log; {command}", self.name));
+    }
+
     /// After `begin_shutdown`. Gives the storage log from there to `off`.
     pub fn wait_until_off(&self) -> Timeline {
         let off = format!("{} off", self.letter);

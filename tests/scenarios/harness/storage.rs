@@ -1,12 +1,14 @@
 //! Persistent volumes, and the faults that the lab's storage can play.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 
+use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat, open};
 use serde_json::{Value, json};
 
-use super::Lab;
 use super::lab::OWNER;
+use super::{Lab, eventually_some};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -61,6 +63,22 @@ impl Volume {
     /// Until `mend`.
     pub fn never_detaches(self) -> Self {
         self.set("nodetach", 0)
+    }
+
+    /// Its next unstage pauses after the unmount: see `wait_until_unstaging`.
+    pub fn pauses_in_unstage(self) -> Self {
+        // The driver reads how long to pause from this file, and a pipe keeps it waiting for the answer.
+        mknodat(CWD, self.fault("slow"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+        self
+    }
+
+    /// After `pauses_in_unstage`: waits until it has paused. Gives the function that lets it finish.
+    #[track_caller]
+    pub fn wait_until_unstaging(&self) -> impl FnOnce() + use<> {
+        let writer = || open(self.fault("slow"), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
+        let mut pipe = fs::File::from(eventually_some("the driver is unstaging", || writer().ok()));
+        fs::remove_file(self.fault("slow")).unwrap();
+        move || pipe.write_all(b"0").unwrap()
     }
 
     pub fn mend(&self) {

@@ -21,6 +21,11 @@ impl Timeline {
         self.0.iter().map(|(_, event)| event.as_str())
     }
 
+    /// Each event with its time, in seconds since 1970.
+    pub fn timed_events(&self) -> impl Iterator<Item = (f64, &str)> {
+        self.0.iter().map(|(time, event)| (*time, event.as_str()))
+    }
+
     pub fn has(&self, event: &str) -> bool {
         self.count(event) > 0
     }

@@ -4,12 +4,15 @@
 # make demo                  a reboot without and with drainhold, on a real cluster on this machine
 # make test                  every test: the quick ones, the packages' linters, and the lab's scenarios
 # make simulate              100,000 seeded shutdowns against a model of the cluster
+# make soak                  30 shutdowns of a lab node under random faults; ARGS="--seed 7 --rounds 100"
+# make bench                 drainhold beside the alternatives, in the lab; ARGS=--help for its options
+# make bench-short           the same with one workload, once
 # make lint                  formatters and linters, and the dependencies' licences and sources
 # make audit                 the dependencies against RustSec's advisories, which it fetches from GitHub
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: package bench-scale demo test simulate lint audit announce test-tools
+.PHONY: package soak bench bench-short bench-scale demo test simulate lint audit announce test-tools
 .NOTPARALLEL:
 
 PROFILE ?= release
@@ -74,6 +77,25 @@ test: announce
 
 simulate:
 	SIMULATION_SEEDS=100000 cargo test --locked --bin drainhold every_seed -- --nocapture
+
+# $(call in_lab,NAME,ARGUMENTS) runs benches/NAME as root, on $DRAINHOLD_DEB or else on a fresh package. The program
+# only steers the lab, so its debug build will do.
+define in_lab
+@[ -n "$${DRAINHOLD_DEB:-}" ] || $(MAKE) --no-print-directory package FORMATS=deb
+@$(AS_ROOT) tests/lab/lab provision
+@program=$$(cargo build --locked --bench $(1) --message-format json-render-diagnostics | \
+	jq -r 'select(.target.name == "$(1)").executable'); \
+$(AS_ROOT) "$$program" $(2) $(ARGS)
+endef
+
+soak: announce
+	$(call in_lab,soak)
+
+bench: announce
+	$(call in_lab,shutdown,--results target/bench.jsonl --picture docs/benchmark.svg)
+
+bench-short: announce
+	$(call in_lab,shutdown,--workloads 30-pods --rounds 1)
 
 lint:
 	@packaging/setup compile lint

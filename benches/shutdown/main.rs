@@ -1,0 +1,116 @@
+//! `make bench`: the same shutdown in the lab, under drainhold and under each alternative.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[path = "../../tests/scenarios/harness/mod.rs"]
+pub mod harness;
+mod measure;
+mod picture;
+mod plan;
+mod stage;
+mod tables;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::{Parser, ValueEnum};
+
+use harness::now;
+use measure::Run;
+use plan::{Method, Workload};
+use stage::Stage;
+
+/// Times a lab node's shutdown. Needs root, and a .deb in dist/. Tables go to stdout, and progress to stderr.
+#[derive(Parser)]
+#[command(args_override_self = true)]
+struct Args {
+    /// [default: all]
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<Workload>,
+    /// [default: all]
+    #[arg(long, value_delimiter = ',')]
+    methods: Vec<Method>,
+    /// With 0, only summarise the results file
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// For the phases of the kubelet's status report [default: the results file's, or a random one]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Append each run to this file, and don't repeat the runs that it has. Remove it to measure afresh
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
+    /// Draw an SVG picture
+    #[arg(long, value_name = "FILE")]
+    picture: Option<PathBuf>,
+}
+
+fn read(results: &Path) -> anyhow::Result<Vec<Run>> {
+    let text = fs::read_to_string(results)?;
+    serde_json::Deserializer::from_str(&text).into_iter().map(|run| Ok(run?)).collect()
+}
+
+fn machine(stage: &Stage) -> String {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap();
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = model.map_or(std::env::consts::ARCH, |(_, model)| model);
+    let version = stage.lab.api.get("/version");
+    let (cores, version) = (std::thread::available_parallelism().unwrap(), version["gitVersion"].as_str().unwrap());
+    format!("{cores} cores of {model}, with Kubernetes {version}")
+}
+
+fn run(stage: &mut Stage, method: Method, round: usize, seed: u64) -> Run {
+    let (workload, phase, machine, start) = (stage.workload, plan::phase(seed, round), machine(stage), now());
+    stage.prepare(method);
+    let ready = now();
+    // A plain poweroff stops the kubelet at once, whatever its phase.
+    if method != Method::Poweroff {
+        stage.wait_for_phase(phase);
+    }
+    let (set_up_seconds, phase_wait_seconds) = (ready - start, now() - ready);
+    let figures = measure::figures(stage, method, stage.shut_down(method));
+    eprintln!(
+        "{}, round {round}, {}: {:.0} s, of which {set_up_seconds:.0} s to set up",
+        workload.title(),
+        method.title(),
+        now() - start
+    );
+    Run { workload, method, round, seed, phase, machine, set_up_seconds, phase_wait_seconds, figures }
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let (mut runs, mut results) = (Vec::new(), None);
+    if let Some(path) = &args.results {
+        let context = || format!("cannot use the results file {}", path.display());
+        results = Some(File::options().create(true).append(true).open(path).with_context(context)?);
+        runs = read(path).with_context(context)?;
+        eprintln!("{} has {} runs, which are not repeated", path.display(), runs.len());
+    }
+    let seed = args.seed.or(runs.first().map(|run| run.seed)).unwrap_or_else(|| fastrand::u64(..1_000_000));
+    anyhow::ensure!(runs.iter().all(|run| run.seed == seed), "the results file has runs of another seed than {seed}");
+
+    let workloads = if args.workloads.is_empty() { Workload::value_variants() } else { &args.workloads };
+    for workload in workloads.iter().copied() {
+        let mut stage = None;
+        for round in 1..=args.rounds {
+            for method in workload.methods(round) {
+                let is_done = runs.iter().any(|run| (run.workload, run.method, run.round) == (workload, method, round));
+                if is_done || !(args.methods.is_empty() || args.methods.contains(&method)) {
+                    continue;
+                }
+                let run = run(stage.get_or_insert_with(|| Stage::new(workload)), method, round, seed);
+                if let Some(file) = &mut results {
+                    file.write_all((serde_json::to_string(&run)? + "\n").as_bytes())?;
+                }
+                runs.push(run);
+            }
+        }
+    }
+    tables::print(&runs);
+    if let Some((path, svg)) = args.picture.zip(picture::draw(&runs)) {
+        fs::write(&path, svg).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! One workload on a cluster of its own. Its node, volumes and controllers serve every run.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::harness::*;
+use crate::plan::{Method, STATUS_PERIOD, Workload};
+
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+const GRACEFUL: &str = "shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s";
+/// From the last pod's being ready to the earliest shutdown.
+const SETTLE: f64 = 1.0;
+
+pub struct Stage {
+    pub lab: Lab,
+    pub a: Node,
+    /// Only where pods must start elsewhere before others may go. Otherwise new pods stay pending and take no CPU.
+    pub b: Option<Node>,
+    pub workload: Workload,
+    kubelet_config: String,
+    /// The audit log leaves out the lab's admin, so `kubectl drain` is somebody else.
+    drainer: PathBuf,
+    /// Where the current run begins in the audit log.
+    audit_start: u64,
+}
+
+pub fn time(stamp: &Value) -> Option<f64> {
+    Some(stamp.as_str()?.parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64())
+}
+
+/// The name of a volume and of its StatefulSet. Under disruption budgets, two in a row share a budget.
+pub fn database(number: usize) -> String {
+    format!("app{number:02}-db")
+}
+
+pub fn budget(number: usize) -> String {
+    format!("pair{}", number / 2)
+}
+
+impl Stage {
+    /// Leaves `a` off.
+    pub fn new(workload: Workload) -> Self {
+        let lab = Lab::private();
+        let (a, b) = (lab.new_machine(), (workload == Workload::Budgets).then(|| lab.new_machine()));
+        for node in b.iter().chain([&a]) {
+            node.use_real_status_frequency();
+            node.power_on();
+        }
+        a.install();
+        b.iter().chain([&a]).for_each(Node::wait_until_ready);
+        b.iter().chain([&a]).for_each(Node::cordon);
+        a.cut_power();
+
+        // `kubectl drain` goes by name, so the names mix the pods that have a volume with the others.
+        let (volumes, others) = (workload.volumes(), workload.pods() - workload.volumes());
+        for number in 0..volumes {
+            lab.database_of(Pod::new(&database(number)).label("budget", &budget(number)));
+            if others > 0 {
+                lab.deployment(Pod::new(&format!("app{number:02}-web")).replicas((others + number) / volumes));
+            }
+            if workload == Workload::Budgets && number % 2 == 1 {
+                lab.disruption_budget(&budget(number), ("budget", &budget(number)), 1);
+            }
+        }
+        let drainer = lab.identity("drainer", "/O=system:masters/CN=drainer").with_extension("conf");
+        Self { kubelet_config: a.read(KUBELET_CONFIG), lab, a, b, workload, drainer, audit_start: 0 }
+    }
+
+    /// From `a` off, however it went down, to the whole workload running on it.
+    pub fn prepare(&mut self, method: Method) {
+        self.wipe();
+        self.choose(method);
+        let on_b = self.b.as_ref().map(|_| self.lab.timeline().replay("b", now()).staged).unwrap_or_default();
+        File::options().write(true).open(self.lab.folder().join("disks/.log")).unwrap().set_len(0).unwrap();
+        self.audit_start = fs::metadata(self.lab.folder().join("log/audit.log")).unwrap().len();
+
+        // Pods wait for the CSI drivers: a mount that fails is tried again only after a growing pause.
+        let (lab, a) = (&self.lab, &self.a);
+        let pods_on = |node: &Node| {
+            format!("/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName={}", lab.namespace(), node.name())
+        };
+        let metadata = json!({"annotations": {"drainhold/marks": null}, "labels": {PENDING_RESTART: "false"}});
+        a.patch(json!({"metadata": metadata, "spec": {"unschedulable": true}}));
+        if let Some(b) = &self.b {
+            b.cordon();
+            lab.api.delete(&pods_on(b));
+        }
+        lab.api.delete(&format!("{}&gracePeriodSeconds=0", pods_on(a)));
+        lab.api.delete(&format!("/apis/storage.k8s.io/v1/csinodes/{}", a.name()));
+        a.boot();
+        a.uncordon();
+        if let Some(b) = self.b.as_ref().filter(|_| !on_b.is_empty()) {
+            eventually("b has unstaged", || on_b.iter().all(|name| lab.timeline().has(&format!("b unstaged {name}"))));
+            lab.api.patch(&format!("/api/v1/nodes/{}/status", b.name()), &json!({"status": {"volumesInUse": null}}));
+        }
+        self.wait_until_running();
+        match method {
+            Method::Drainhold | Method::EarlyRelease => a.wait_until_protected(),
+            Method::Kubelet => eventually("the kubelet has its lock", || a.sh("systemd-inhibit").contains("kubelet")),
+            Method::Poweroff | Method::KubectlDrain => assert_eq!(a.locks(), 0, "drainhold is out of the way"),
+        }
+        self.b.iter().for_each(Node::uncordon);
+    }
+
+    /// So that no run collects the garbage of the one before.
+    fn wipe(&self) {
+        let containerd = self.lab.folder().join("nodes").join(self.a.name()).join("containerd");
+        let left = [
+            "/var/lib/kubelet/pods",
+            "/var/lib/kubelet/plugins",
+            "/var/lib/kubelet/plugins_registry",
+            "/var/log/pods",
+            "/var/log/containers",
+        ];
+        let folders = left.map(|path| self.a.path(path)).into_iter().chain([containerd]);
+        for folder in folders.chain([self.a.path("/var/log/journal"), self.a.path("/etc/systemd/logind.conf.d")]) {
+            if folder.exists() {
+                fs::remove_dir_all(&folder).unwrap();
+                fs::create_dir(&folder).unwrap();
+            }
+        }
+    }
+
+    /// For the other methods the package's units and drop-ins are put aside, as if it were not installed.
+    fn choose(&self, method: Method) {
+        let a = &self.a;
+        a.write(KUBELET_CONFIG, &self.kubelet_config);
+        if method == Method::Kubelet {
+            a.kubelet_config(GRACEFUL);
+        }
+        a.settings(if method == Method::EarlyRelease { "volumes.early_release = true" } else { "" });
+        for file in a.read("/var/lib/dpkg/info/drainhold.list").lines().filter(|file| file.contains("/systemd/")) {
+            let (there, aside) = (a.path(file), a.path(&format!("{file}.aside")));
+            let (from, to) = if method.is_drainhold() { (aside, there) } else { (there, aside) };
+            if from.is_file() {
+                fs::rename(from, to).unwrap();
+            }
+        }
+    }
+
+    fn wait_until_running(&self) {
+        let (lab, wanted) = (&self.lab, self.workload.pods());
+        eventually("the pods have started", || lab.timeline().replay("a", now()).running.len() >= wanted);
+        let is_up = |pod: &Value| {
+            pod["status"]["containerStatuses"][0]["ready"] == true && pod["spec"]["nodeName"] == self.a.name()
+        };
+        eventually("the API has the pods as ready, and no others", || {
+            let pods = lab.pods();
+            pods.len() == wanted && pods.iter().all(is_up)
+        });
+        let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", lab.namespace());
+        eventually("the budgets are open", || {
+            lab.api.list(&budgets).iter().all(|budget| budget["status"]["disruptionsAllowed"] == 1)
+        });
+    }
+
+    /// The kubelet writes its status only when that has changed, so count on from the last time that it did.
+    pub fn wait_for_phase(&self, phase: f64) {
+        let reports = self.audit("\"kubelet/");
+        let is_report = |entry: &&Value| {
+            entry["objectRef"]["name"] == self.a.name() && entry["objectRef"]["subresource"] == "status"
+        };
+        let last = time(&reports.iter().rfind(is_report).unwrap()["requestReceivedTimestamp"]).unwrap();
+        sleep(Duration::from_secs_f64(SETTLE + (last + phase - now() - SETTLE).rem_euclid(STATUS_PERIOD)));
+    }
+
+    /// Gives the time of the first command, once the node is off.
+    pub fn shut_down(&self, method: Method) -> f64 {
+        let (lab, a, began) = (&self.lab, &self.a, now());
+        if method == Method::KubectlDrain {
+            let kubeconfig = format!("--kubeconfig={}", self.drainer.display());
+            lab.kubectl(&[&kubeconfig, "drain", a.name(), "--ignore-daemonsets", "--timeout=10m"]).text();
+            let attachments = || lab.api.list("/apis/storage.k8s.io/v1/volumeattachments");
+            eventually("no volume is attached", || attachments().iter().all(|it| it["spec"]["nodeName"] != a.name()));
+        }
+        a.shut_down_with("systemctl poweroff");
+        let asked = a.wait_until_off().time_of("a shutdown");
+        if method == Method::KubectlDrain { began } else { asked }
+    }
+
+    /// This run's accepted requests that contain the text.
+    pub fn audit(&self, text: &str) -> Vec<Value> {
+        let mut log = File::open(self.lab.folder().join("log/audit.log")).unwrap();
+        log.seek(SeekFrom::Start(self.audit_start)).unwrap();
+        let lines = BufReader::new(log).lines().map_while(Result::ok).filter(|line| line.contains(text));
+        let entries = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+        entries.filter(|entry| entry["responseStatus"]["code"].as_u64().is_some_and(|code| code < 300)).collect()
+    }
+}

@@ -76,9 +76,9 @@ boot() { # NAME: power the node on. It boots again after a reboot and stays off 
 
 wait_ready() { retry 180 is_ready "$1"; }
 
-is_ready() {
-  api "/apis/storage.k8s.io/v1/csinodes/$1" | jq -e '.spec.drivers | length == 3' &&
-    api "/api/v1/nodes/$1" | jq -e '.status.conditions | any(.type == "Ready" and .status == "True")'
+is_ready() { # Not with jq, which is slow to start.
+  [[ $(api "/apis/storage.k8s.io/v1/csinodes/$1") == *nodeID*nodeID*nodeID* ]] &&
+    [[ $(api "/api/v1/nodes/$1") == *KubeletReady* ]]
 }
 
 cgroup_v2() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
@@ -132,18 +132,34 @@ free_loop_devices() { # LIST: those that a node set up, and that still have the 
   : >"$1"
 }
 
-init_pid() { # NAME: the node's PID 1, as the host numbers it
-  local file
-  file=$(ip netns pids "$(namespace "$1")" 2>/dev/null | sed 's|.*|/proc/&/status|' |
-    xargs -r grep -lsP '^NSpid:(\t\d+){'"$(pid_depth)"'}\t1$' || true)
-  [ -n "$file" ] && echo "${file//[^0-9]/}"
+# Scenarios poll with `on`, so up to nsenter its usual path starts no process.
+
+own_pids() { # PID: sets `pids` to its number in each PID namespace, from the outermost
+  local key rest
+  while read -r key rest; do
+    if [ "$key" = NSpid: ]; then read -ra pids <<<"$rest"; return; fi
+  done 2>/dev/null <"/proc/$1/status"
+  return 1
 }
 
-pid_depth() { awk '/^NSpid:/ { print NF - 1 }' /proc/self/status; }
+is_init() { # NAME PID: whether that is the node's PID 1, and not a pod's
+  local pids depth
+  [ "/proc/$2/ns/net" -ef "/run/netns/lab-${CLUSTER}_$1" ] || return 1
+  own_pids $$ && depth=${#pids[@]} && own_pids "$2" && [ "${#pids[@]} ${pids[-1]}" = "$((depth + 1)) 1" ]
+}
+
+find_init() { # NAME: sets `pid` to the node's PID 1, as the host numbers it
+  local last=$RUN/nodes/$1/init-pid
+  if read -r pid 2>/dev/null <"$last" && is_init "$1" "$pid"; then return; fi
+  for pid in $(ip netns pids "$(namespace "$1")" 2>/dev/null); do
+    if is_init "$1" "$pid"; then echo "$pid" >"$last"; return; fi
+  done
+  return 1
+}
 
 on() { # NAME COMMAND...
   local pid
-  pid=$(init_pid "$1") || { say "$1 is off"; return 1; }
+  find_init "$1" || { say "$1 is off"; return 1; }
   # Until nspawn has changed its root, that process still sees the host's files, and a command would act on the host.
   [ -e "/proc/$pid/root/usr/local/sbin/prepare-node" ] || { say "$1 is starting"; return 1; }
   shift

@@ -1,7 +1,9 @@
 //! The Kubernetes API as an admin, through the lab's proxy socket.
 
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -13,15 +15,28 @@ pub struct Api {
 }
 
 impl Api {
+    /// Fails as a command does: with the status for its code, unless that is a success.
     fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Output {
-        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
-        let mut curl = Command::new("curl");
-        curl.args(["-sS", "--fail-with-body", "--max-time", "60", "--noproxy", "*", "-X", method]);
-        curl.arg("--unix-socket").arg(&self.socket).arg(format!("http://localhost{path}"));
-        if body.is_some() {
-            curl.args(["--data-binary", "@-", "-H", &format!("Content-Type: application/{kind}")]);
+        let command = format!("{method} {path}");
+        match self.exchange(method, path, &body.map(Value::to_string).unwrap_or_default()) {
+            Ok((status, stdout)) => {
+                Output { command, code: Some(if status < 400 { 0 } else { status }), stdout, stderr: String::new() }
+            }
+            Err(error) => Output { command, code: None, stdout: String::new(), stderr: error.to_string() },
         }
-        Output::of(&mut curl, &body.map(Value::to_string).unwrap_or_default())
+    }
+
+    /// In HTTP/1.0 an answer is never chunked, and ends with its connection.
+    fn exchange(&self, method: &str, path: &str, body: &str) -> io::Result<(i32, String)> {
+        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let headers = format!("Host: localhost\r\nContent-Type: application/{kind}\r\nContent-Length: {}", body.len());
+        let mut stream = UnixStream::connect(&self.socket)?;
+        stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+        stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+        let answer = io::read_to_string(stream)?;
+        let status = answer.split(' ').nth(1).and_then(|status| status.parse().ok());
+        let body = answer.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
+        status.zip(body).ok_or_else(|| io::Error::other(format!("not an HTTP answer: {answer:?}")))
     }
 
     /// The object, or null if the server says that there is none. Any other failure fails the test.

@@ -126,7 +126,11 @@ impl Node {
     pub fn wait_until_ready(&self) {
         let boot = self.sh("cat /proc/sys/kernel/random/boot_id");
         eventually("the kubelet has reported this boot", || self.json()["status"]["nodeInfo"]["bootID"] == boot);
-        self.lab("wait-ready");
+        let drivers = format!("/apis/storage.k8s.io/v1/csinodes/{}", self.name);
+        eventually("its drivers are registered", || {
+            items(&self.share.api().get(&drivers)["spec"]["drivers"]).len() == 3
+        });
+        eventually("the node is Ready", || self.condition("Ready")["status"] == "True");
     }
 
     /// `systemctl reboot`, until the node is Ready again. Gives the storage log from the command to `off`.

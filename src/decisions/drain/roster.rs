@@ -121,7 +121,8 @@ impl Member {
                 if self.evicted_at.is_some() {
                     return false;
                 }
-                (self.evicted_at, self.grace) = (Some(step.now), Some(grace));
+                // The watch can overtake the answer.
+                (self.evicted_at, self.grace) = (self.stopped_at.or(Some(step.now)), Some(grace));
                 let past_budget = matches!(how, Removal::Delete(_));
                 let how = if past_budget { "deleted, since its eviction was refused" } else { "evicted" };
                 step.log_pod(past_budget, &self.pod.id, &format!("{how}, with {} of grace", span(grace)));

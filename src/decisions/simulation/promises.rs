@@ -272,6 +272,8 @@ impl World {
             let named = record.pods.iter().any(|it| it.uid == pod.to_string() && it.deleted_past_budget);
             self.require(named, NeverLie, format_args!("pod {pod} was deleted past its budget, and is not named"));
         }
+        let backwards = record.pods.iter().find(|it| it.gone_at.is_some() && it.evicted_at > it.gone_at);
+        self.require(backwards.is_none(), NeverLie, format_args!("{backwards:?} was gone before it was evicted"));
         if record.outcome == Some(Outcome::Drained) {
             (0..self.pods.len()).for_each(|pod| self.check_drained_pod(pod, record));
             (0..self.volumes.len()).for_each(|volume| self.check_drained_volume(volume, record));

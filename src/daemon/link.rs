@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
+use futures_util::future::OptionFuture;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 
 use super::{Observer, off_thread};
@@ -20,11 +21,17 @@ const FAILURE_STANDS: Duration = Duration::from_millis(100);
 const SESSION_STANDS: Duration = Duration::from_secs(3);
 const FIRST_RELIST: Duration = Duration::from_millis(50);
 const LONGEST_RELIST: Duration = Duration::from_secs(1);
+/// How many requests about pods, and about volumes, are in flight at most. A server takes 100 on one connection. More
+/// would use up their time limits in its queue, with the Node's requests behind them.
+const POD_REQUESTS: usize = 64;
+const VOLUME_REQUESTS: usize = 24;
 
 pub struct Link {
     observer: Observer,
     connector: Arc<Connector>,
     watches: JoinSet<()>,
+    pod_lane: Arc<Semaphore>,
+    volume_lane: Arc<Semaphore>,
     pub requests: JoinSet<()>,
 }
 
@@ -78,7 +85,14 @@ impl Connector {
 impl Link {
     pub fn new(root: &Path, settings: &ClusterSettings, observer: Observer) -> Self {
         let connector = Connector::new(root, settings);
-        Self { observer, connector, watches: JoinSet::new(), requests: JoinSet::new() }
+        Self {
+            observer,
+            connector,
+            watches: JoinSet::new(),
+            pod_lane: Arc::new(Semaphore::new(POD_REQUESTS)),
+            volume_lane: Arc::new(Semaphore::new(VOLUME_REQUESTS)),
+            requests: JoinSet::new(),
+        }
     }
 
     /// Requests from now on use these. Those in flight, and the watches, keep their connection.
@@ -88,6 +102,10 @@ impl Link {
 
     pub fn set(&mut self, link: protocol::Link) {
         self.watches = JoinSet::new();
+        // What a drain that has ended still has waiting is never sent.
+        for (lane, width) in [(&mut self.pod_lane, POD_REQUESTS), (&mut self.volume_lane, VOLUME_REQUESTS)] {
+            std::mem::replace(lane, Arc::new(Semaphore::new(width))).close();
+        }
         if link != protocol::Link::Requests {
             self.configure(&self.connector.settings.clone());
         }
@@ -99,8 +117,15 @@ impl Link {
 
     pub fn ask(&mut self, request: Request) {
         let (connector, observer) = (self.connector.clone(), self.observer.clone());
+        let lane = match request {
+            Request::Remove { .. } => Some(self.pod_lane.clone()),
+            Request::ReadClaim(_) | Request::AskAttachment { .. } => Some(self.volume_lane.clone()),
+            _ => None,
+        };
         self.requests.spawn(async move {
-            match cluster::answer(connector.session().await, request).await {
+            let Ok(_turn) = OptionFuture::from(lane.map(Semaphore::acquire_owned)).await.transpose() else { return };
+            // Boxed, so that a request takes up no room while it waits.
+            match Box::pin(async { cluster::answer(connector.session().await, request).await }).await {
                 Ok(news) => news.into_iter().for_each(|news| observer.tell(Observation::Cluster(news))),
                 Err(failure) => journal::say(true, format!("cannot record an Event: {failure}")),
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::fakes::{Call, Kind, Machine, Reply, until};
+use crate::fakes::{Call, Kind, Machine, Reply, Shared, until};
 
 /// A shutdown in which the volume is in neither of the node's lists, but still attached.
 fn with_a_hanging_detach(machine: Machine) -> Machine {
@@ -152,6 +152,30 @@ fn detaches_are_proved_through_a_front_that_speaks_only_http1() {
     machine.cluster.get().speaks_only_http1 = true;
     machine.arm();
     drains_once_all_is_well(&with_a_hanging_detach(machine));
+}
+
+#[test]
+fn evictions_that_wait_behind_hanging_ones_are_not_sent_after_a_cancelled_shutdown() {
+    let mut machine = Machine::empty();
+    machine.run_pods((0..120).map(|number| (format!("web-{number}"), Kind::Stateless)));
+    let hanging = Shared::new(Vec::new());
+    let held = hanging.clone();
+    machine.cluster.get().fault = Some(Box::new(move |call| {
+        let (body, reply) = call.is_eviction().then(|| Reply::stream(201))?;
+        held.get().push(body);
+        Some(reply)
+    }));
+    machine.arm();
+    machine.begin_shutdown("reboot");
+    until("evictions hang", || hanging.get().len() >= 64);
+    machine.power.get().preparing = false;
+    until("the drain has ended", || machine.log().contains("cancelled after"));
+
+    machine.cluster.get().fault = None;
+    hanging.get().clear();
+    until("the node is restored", || machine.cluster.get().is_restored());
+    until("every request has ended", || machine.cluster.get().open_connections() == 0);
+    assert_eq!(machine.cluster.get().evicted, [""; 0]);
 }
 
 #[test]

@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {
-    fn new(value: T) -> Self {
+    pub fn new(value: T) -> Self {
         Self(Arc::new(Mutex::new(value)))
     }
 

@@ -93,7 +93,7 @@ fn logind_limit(node: &Node) -> u64 {
 }
 
 fn leftovers(node: &Node) -> String {
-    node.sh("find /etc /run /usr /var -xdev -name '*drainhold*' -o -path '/usr/*.slice.d'")
+    node.sh("find /etc /run /usr /var -xdev -name '*drainhold*' -o -path '/usr/*/kubepods*'")
 }
 
 fn mark_by_hand(node: &Node) {

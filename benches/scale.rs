@@ -19,8 +19,9 @@ const SIZES: [(usize, usize); 2] = [(110, 30), (1100, 300)];
 /// How much more the larger node may cost.
 const MOST: f64 = 12.0;
 const IDLE: Duration = Duration::from_secs(60);
-/// Each kubelet's time from one pod's stop to the next, for a number of pods.
-const KUBELETS: [(&str, fn(u32) -> Duration); 2] = [
+/// A kubelet's time from one pod's stop to the next, for a number of pods.
+type Pace = fn(u32) -> Duration;
+const KUBELETS: [(&str, Pace); 2] = [
     ("stops all pods in 2 s", |pods| Duration::from_secs(2) / pods),
     ("stops 50 pods a second", |_| Duration::from_millis(20)),
 ];

@@ -205,6 +205,9 @@ fn a_jump_of_the_wall_clock_moves_no_deadline_and_a_deleted_node_hangs_no_shutdo
 
     a.begin_stuck_shutdown(&lab, "systemctl poweroff");
     lab.api.delete(&format!("/api/v1/nodes/{}", a.name()));
+    eventually("the drain notes the deletion", || a.drain()["notes"].to_string().contains("deleted"));
+    a.assert_held("the detach, which the Node's deletion does not prove");
+    a.sh("drainhold next-shutdown --budget 3s");
     a.wait_until_off();
     a.boot();
     let report = a.report();

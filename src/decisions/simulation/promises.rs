@@ -57,7 +57,6 @@ pub struct History {
 
 #[derive(Default)]
 struct DrainHistory {
-    link: Link,
     began: Ms,
     asked: BTreeSet<usize>,
     withdrawn: BTreeSet<usize>,
@@ -154,6 +153,9 @@ impl World {
     }
 
     pub(super) fn note_turn(&mut self) {
+        // A drain does not wait for ever for a cordon that is lost in an outage.
+        let draining = self.daemon.as_ref().is_some_and(|daemon| matches!(daemon.link, Link::Watching(_)));
+        self.history.cordon_failed |= draining && !self.api.node.cordoned && self.now > self.history.drain.began + NEWS;
         let second = self.now.div_euclid(1000);
         if self.history.rate.0 != second {
             self.history.rate = (second, 0, 0);
@@ -175,9 +177,12 @@ impl World {
             self.trace("->", action);
         }
         match action {
-            Action::Link(link @ Link::Watching(began)) if *link != self.history.drain.link => {
+            Action::Link(Link::Watching(began)) => {
                 let began = self.machine.booted_at + ms(began.0);
-                self.history.drain = DrainHistory { link: *link, began, ..DrainHistory::default() };
+                // A successor takes up the same drain.
+                if began != self.history.drain.began {
+                    self.history.drain = DrainHistory { began, ..DrainHistory::default() };
+                }
             }
             Action::Ask(request) => {
                 self.history.rate.2 += 1;

@@ -138,7 +138,9 @@ fn a_fence_moves_a_dead_nodes_database_and_follows_a_deleted_node_to_its_detach(
     timeline.assert_never("a pod that tolerates the taint keeps its volume", "a detaching logs");
     timeline.assert_never("with no fence a volume stays where it is", "c detaching control");
     assert_eq!(lab.pod("control-0")["spec"]["nodeName"], c.name(), "and so does its pod");
-    assert_eq!(names(&report["freed"]), [format!("{}/db-0", lab.namespace()), lab.unique("db")]);
+    let mut freed = names(&report["freed"]);
+    freed.sort_unstable();
+    assert_eq!(freed, [lab.unique("db"), format!("{}/db-0", lab.namespace())]);
     assert!(names(&report["stays"]).contains(&lab.unique("logs").as_str()));
     let events = lab.api.list(&format!("/api/v1/events?fieldSelector=involvedObject.name={},reason=Fenced", a.name()));
     let message = events[0]["message"].as_str().unwrap();

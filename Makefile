@@ -71,7 +71,7 @@ test: announce
 	wait $$tools
 	packaging/lint dist
 	@scenarios=$$(cargo test --locked --test scenarios --no-run --message-format json | \
-		jq -r 'select(.target.name == "scenarios").executable'); \
+		jq -r 'select(.target.name == "scenarios").executable // empty'); \
 	down() { $(AS_ROOT) tests/lab/lab down; }; trap down EXIT; \
 	$(AS_ROOT) "$$scenarios" --test-threads "$${LAB_SLOTS:-4}"
 

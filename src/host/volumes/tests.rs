@@ -7,7 +7,7 @@ const ROOT: &str = "/srv/my kubelet";
 /// `folders` are created, each with a `vol_data.json` if it has a handle; `mounts` are listed with their devices.
 fn scanned(folders: &[(&str, &str)], mounts: &[(&str, &str)]) -> Disk {
     let machine = tempfile::tempdir().unwrap();
-    let base = machine.path().join(&ROOT[1..]);
+    let base = machine.path().join(ROOT.trim_start_matches('/'));
     for (folder, handle) in [("pods", "")].iter().chain(folders) {
         fs::create_dir_all(base.join(folder)).unwrap();
         let mode = if handle.starts_with("csi-") { "Ephemeral" } else { "Persistent" };

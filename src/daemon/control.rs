@@ -80,9 +80,9 @@ impl RunFolder {
         files::save(&self.0.join(MEMORY), &Saved { version: files::VERSION, boot_id: boot_id.into(), memory })
     }
 
-    pub(super) fn recall(&self, boot_id: &str) -> anyhow::Result<Memory> {
+    pub(super) fn recall(&self, boot_id: &str) -> anyhow::Result<Option<Memory>> {
         let saved = files::load::<Saved<Memory>>(&self.0.join(MEMORY))?;
-        Ok(saved.filter(|saved| saved.boot_id == boot_id).map(|saved| saved.memory).unwrap_or_default())
+        Ok(saved.filter(|saved| saved.boot_id == boot_id).map(|saved| saved.memory))
     }
 
     /// A soft reboot keeps `/run` and the boot ID, but is a new start.

@@ -160,13 +160,14 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
 impl Daemon {
     fn start(root: &Path, run: RunFolder, lock: Lock, observer: Observer) -> anyhow::Result<Self> {
         let (boot_id, now, metrics) = (machine::boot_id(root)?, machine::now(), Metrics::start(root));
-        let memory = run.recall(&boot_id).inspect_err(|error| journal::say(true, format!("{error:#}")));
+        let memory = run.recall(&boot_id).inspect_err(|error| journal::say(true, format!("{error:#}"))).ok().flatten();
+        let afresh = memory.is_none();
         let core = Lifecycle::new(boot_id.clone(), memory.unwrap_or_default(), now);
         Ok(Self {
             power: PowerWatch::start(root, lock.clone(), observer.clone()),
             disk: DiskWatch::start(root, observer.clone()),
             link: Link::new(root, &core.settings().cluster, observer.clone()),
-            scribe: Scribe::start(root, &boot_id, observer, metrics.clone()),
+            scribe: Scribe::start(root, &boot_id, afresh, observer, metrics.clone()),
             herald: Herald::new(root, metrics, now),
             root: root.into(),
             boot_id,

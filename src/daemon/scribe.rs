@@ -15,7 +15,7 @@ use crate::report::store::Store;
 use crate::report::{Report, journal};
 
 enum Job {
-    NoteBoot,
+    NoteBoot { afresh: bool },
     Report(Timestamp, Box<Record>),
     KeepSettings(Sources),
 }
@@ -30,9 +30,9 @@ struct Desk {
 }
 
 impl Scribe {
-    pub fn start(root: &Path, boot_id: &str, observer: Observer, metrics: Metrics) -> Self {
+    pub fn start(root: &Path, boot_id: &str, afresh: bool, observer: Observer, metrics: Metrics) -> Self {
         let (jobs, mut queue) = mpsc::unbounded_channel();
-        let _ = jobs.send(Job::NoteBoot);
+        let _ = jobs.send(Job::NoteBoot { afresh });
         let desk = Arc::new(Desk { root: root.into(), boot_id: boot_id.into(), observer, metrics });
         tokio::spawn(async move {
             let mut batch = Vec::new();
@@ -60,7 +60,7 @@ impl Desk {
         let mut jobs = batch.into_iter().peekable();
         while let Some(job) = jobs.next() {
             match job {
-                Job::NoteBoot => self.note_boot(&store),
+                Job::NoteBoot { afresh } => self.note_boot(&store, afresh),
                 Job::KeepSettings(sources) => journal::warn_if_failed(settings::keep(&self.root, sources)),
                 Job::Report(started, record) if record.outcome.is_some() => {
                     self.metrics.drained(Record::clone(&record), Timestamp::now());
@@ -73,8 +73,8 @@ impl Desk {
         }
     }
 
-    fn note_boot(&self, store: &Store) {
-        match store.note_boot(&self.boot_id) {
+    fn note_boot(&self, store: &Store, afresh: bool) {
+        match store.note_boot(&self.boot_id, afresh) {
             Ok(Some(outcome)) => journal::say(outcome != Outcome::Drained, format!("the last shutdown: {outcome}")),
             other => journal::warn_if_failed(other.map(drop)),
         }

@@ -22,6 +22,9 @@ pub struct Store {
 #[derive(Serialize, Deserialize)]
 struct Boot {
     boot_id: String,
+    /// Reports up to this number are from before the daemon last started afresh, and cannot tell how the boot ended.
+    #[serde(default)]
+    earlier_reports: u64,
 }
 
 impl Store {
@@ -78,25 +81,31 @@ impl Store {
     }
 
     /// Notes this boot. If it is a new one, returns how the last ended, having reported it as missed if no drain
-    /// accounts for that.
-    pub fn note_boot(&self, boot_id: &str) -> anyhow::Result<Option<Outcome>> {
+    /// accounts for that. A soft reboot keeps the boot ID, and shows only in that the daemon starts `afresh`.
+    pub fn note_boot(&self, boot_id: &str, afresh: bool) -> anyhow::Result<Option<Outcome>> {
         let path = self.folder.join("boot.json");
-        let before = files::load::<Boot>(&path).ok().flatten().map(|boot| boot.boot_id);
-        if before.as_deref() == Some(boot_id) {
-            return Ok(None);
-        }
         let mut outcome = None;
-        if let Some(before) = before {
-            let last = self.last().ok().flatten().filter(|report| report.boot_id == before).map(|report| report.record);
-            outcome = last.filter(Record::accounts_for_shutdown).and_then(|record| record.outcome);
-            if outcome.is_none() {
-                outcome = Some(Outcome::Missed);
-                let notes = vec!["the node went down, and no drain is on record for that shutdown".into()];
-                self.write(&before, Timestamp::now(), Record { outcome, notes, ..Record::default() })?;
-            }
+        match files::load::<Boot>(&path).ok().flatten() {
+            Some(before) if before.boot_id == boot_id && !afresh => return Ok(None),
+            Some(before) if before.boot_id != boot_id => outcome = Some(self.account_for(&before)?),
+            _ => {}
         }
-        files::save(&path, &Versioned::new(Boot { boot_id: boot_id.into() }))?;
+        let earlier_reports = self.numbers()?.last().copied().unwrap_or(0);
+        files::save(&path, &Versioned::new(Boot { boot_id: boot_id.into(), earlier_reports }))?;
         Ok(outcome)
+    }
+
+    fn account_for(&self, boot: &Boot) -> anyhow::Result<Outcome> {
+        let last = self.numbers()?.pop().filter(|number| *number > boot.earlier_reports);
+        let last = last.and_then(|number| self.read(number).ok()).filter(|report| report.boot_id == boot.boot_id);
+        if let Some(outcome) = last.map(|it| it.record).filter(Record::accounts_for_shutdown).and_then(|it| it.outcome)
+        {
+            return Ok(outcome);
+        }
+        let notes = vec!["the node went down, and no drain is on record for that shutdown".into()];
+        let missed = Record { outcome: Some(Outcome::Missed), notes, ..Record::default() };
+        self.write(&boot.boot_id, Timestamp::now(), missed)?;
+        Ok(Outcome::Missed)
     }
 }
 
@@ -108,7 +117,7 @@ mod tests {
     fn store() -> (tempfile::TempDir, Store) {
         let root = tempfile::tempdir().unwrap();
         let store = Store::new(root.path());
-        assert_eq!(store.note_boot("first").unwrap(), None);
+        assert_eq!(store.note_boot("first", true).unwrap(), None);
         (root, store)
     }
 
@@ -129,11 +138,19 @@ mod tests {
         ] {
             let (_root, store) = store();
             drain.inspect(|(trigger, outcome)| write(&store, 1, *trigger, *outcome));
-            assert_eq!(store.note_boot("first").unwrap(), None);
-            assert_eq!(store.note_boot("second").unwrap(), Some(expected));
+            assert_eq!(store.note_boot("first", false).unwrap(), None);
+            assert_eq!(store.note_boot("second", true).unwrap(), Some(expected));
             let last = store.last().unwrap().unwrap();
             assert_eq!((last.boot_id.as_str(), last.record.outcome), ("first", Some(expected)));
         }
+    }
+
+    #[test]
+    fn a_soft_reboots_drain_does_not_account_for_a_later_power_cut() {
+        let (_root, store) = store();
+        write(&store, 1, Trigger::Shutdown, Some(Outcome::Drained));
+        assert_eq!(store.note_boot("first", true).unwrap(), None);
+        assert_eq!(store.note_boot("second", true).unwrap(), Some(Outcome::Missed));
     }
 
     #[test]

@@ -19,6 +19,10 @@ pub struct Contact {
     pub last_failure: Option<Failure>,
 }
 
+fn is_rejection(failure: &Failure) -> bool {
+    failure.code == Some(401)
+}
+
 impl Contact {
     pub fn new(now: Moment) -> Self {
         Self { answered: now, blind: Some(now), ..Self::default() }
@@ -27,8 +31,13 @@ impl Contact {
     /// A refusal of one request is an answer too, but not a refusal of the credential or a server's own trouble.
     pub fn hear<T>(&mut self, result: &Result<T, Failure>, now: Moment) {
         match result {
+            // A server that rejects a credential also drops the connection, which must not hide the cause.
+            Err(failure) if failure.code.is_none() && self.last_failure.as_ref().is_some_and(is_rejection) => {}
             Err(failure) if !matches!(failure.code, Some(404 | 409 | 429)) => self.last_failure = Some(failure.clone()),
-            _ => self.answered = now,
+            _ => {
+                self.answered = now;
+                self.last_failure.take_if(|failure| is_rejection(failure));
+            }
         }
     }
 
@@ -58,5 +67,23 @@ impl Contact {
             self.ping.ask(step, Request::Ping);
         }
         step.reached(self.blind.map_or(self.answered, |blind| blind.min(self.answered)) + limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rejected_credential_stays_the_cause_until_the_server_takes_one() {
+        let (mut contact, now) = (Contact::default(), Moment::default());
+        let mut hear = |result: Result<(), Failure>| {
+            contact.hear(&result, now);
+            contact.last_failure.clone().map(|failure| failure.message)
+        };
+        hear(Err(Failure::refused(401, "Unauthorized")));
+        assert_eq!(hear(Err(Failure::unanswered("connection error"))).as_deref(), Some("Unauthorized"));
+        hear(Ok(()));
+        assert_eq!(hear(Err(Failure::unanswered("connection error"))).as_deref(), Some("connection error"));
     }
 }

@@ -34,6 +34,7 @@ use self::scribe::Scribe;
 use crate::decisions::lifecycle::Lifecycle;
 use crate::decisions::protocol::{self, Action, Observation};
 use crate::decisions::time::Moment;
+use crate::host::changes::Alarm;
 use crate::host::{machine, systemd};
 use crate::report::journal;
 
@@ -102,7 +103,7 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
     let period = sd_notify::watchdog_enabled().map_or(HEARTBEAT, |watchdog| HEARTBEAT.min(watchdog / 3));
     let (mut heartbeat, mut terminated, mut system_stops) = (machine::now(), false, false);
     let mut reloads = JoinSet::new();
-    let mut turns = Ration::new(TURNS);
+    let (mut turns, alarm) = (Ration::new(TURNS), Alarm::new()?);
     loop {
         seen.extend(std::iter::from_fn(|| observations.try_recv().ok()));
         system_stops |= seen.iter().any(|seen| matches!(seen, Observation::Terminated { stopping: true }));
@@ -128,7 +129,7 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
         };
         tokio::select! {
             Some(news) = news => seen.push(news),
-            () = machine::sleep_until(wake) => {}
+            () = alarm.ring(wake) => {}
             _ = async { tokio::select! { it = terminate.recv() => it, it = interrupt.recv() => it } }, if !terminated => {
                 (terminated, heartbeat) = (true, now);
                 daemon.power.terminated();

@@ -1,13 +1,20 @@
-//! Waits for folders, or the mount table, to change. What cannot be watched just never reports.
+//! Waits for folders or the mount table to change, or for a moment to come. What cannot be watched never reports.
 
 use std::fs::File;
 use std::future::pending;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+use super::machine;
+use crate::decisions::time::Moment;
 
 #[allow(unsafe_code)]
 fn register(fd: OwnedFd) -> Option<AsyncFd<OwnedFd>> {
@@ -62,5 +69,28 @@ impl MountTable {
             Ok(mut ready) => ready.clear_ready(),
             Err(_) => pending().await,
         }
+    }
+}
+
+/// A timer that wakes the process once. tokio's own wakes it on the way too, at each level of its wheel.
+pub struct Alarm(AsyncFd<OwnedFd>);
+
+impl Alarm {
+    pub fn new() -> anyhow::Result<Self> {
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        register(timer).map(Self).ok_or_else(|| anyhow::anyhow!("cannot wait for a timer"))
+    }
+
+    /// Returns at `moment`, or sooner if an earlier one has passed unheard.
+    pub async fn ring(&self, moment: Moment) {
+        // A time of zero would stop the timer.
+        let it_value = Timespec::try_from(moment.0.max(Duration::from_nanos(1))).ok();
+        let setting = it_value.map(|it_value| Itimerspec { it_interval: Timespec::default(), it_value });
+        if setting.is_some_and(|setting| timerfd_settime(&self.0, TimerfdTimerFlags::ABSTIME, &setting).is_ok())
+            && let Ok(mut ready) = self.0.readable().await
+        {
+            return ready.clear_ready();
+        }
+        machine::sleep_until(moment).await;
     }
 }

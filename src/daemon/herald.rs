@@ -54,6 +54,10 @@ impl Herald {
         }
     }
 
+    pub fn has_said_ready(&self) -> bool {
+        self.ready_by.is_none()
+    }
+
     /// Returns whether it published a drain's progress.
     pub fn publish(&mut self, core: &Lifecycle, draining: bool, now: Moment) -> bool {
         let in_mid_drain = draining && self.last.as_ref().is_some_and(|last| last.state == State::Draining);
@@ -73,7 +77,7 @@ impl Herald {
         }
         self.due = self.ready_by.unwrap_or(Moment::NEVER);
 
-        if self.ready_by.is_none() && self.logged != line {
+        if self.has_said_ready() && self.logged != line {
             if matches!(status.state, State::Armed | State::Unprotected) {
                 journal::say(!status.protected || !status.warnings.is_empty(), &line);
             }

@@ -98,6 +98,7 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
     let (observer, mut observations) = Observer::new();
     let loaded = settings::load(root).await;
     let mut daemon = Daemon::start(root, run, lock, observer)?;
+    let mut first_files = Some(loaded.files.clone());
     let mut seen = vec![daemon.adopt(loaded)];
 
     let period = sd_notify::watchdog_enabled().map_or(HEARTBEAT, |watchdog| HEARTBEAT.min(watchdog / 3));
@@ -113,6 +114,11 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
         daemon.carry_out(actions);
         if daemon.exit_by.is_some_and(|by| daemon.link.requests.is_empty() || now >= by) {
             break;
+        }
+        // systemd drops a reload that is asked for while the unit is starting.
+        if let Some(first) = first_files.take_if(|_| daemon.herald.has_said_ready()) {
+            let root = root.to_owned();
+            reloads.spawn(async move { Some(settings::load(&root).await).filter(|loaded| loaded.files != first) });
         }
         if now >= heartbeat {
             heartbeat = now + period;
@@ -136,9 +142,9 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
             }
             _ = hangup.recv(), if reloads.is_empty() => {
                 let root = root.to_owned();
-                reloads.spawn(async move { settings::load(&root).await });
+                reloads.spawn(async move { Some(settings::load(&root).await) });
             }
-            Some(Ok(loaded)) = reloads.join_next() => seen.push(daemon.adopt(loaded)),
+            Some(loaded) = reloads.join_next() => seen.extend(loaded.ok().flatten().map(|it| daemon.adopt(it))),
             Some((order, replier)) = orders.recv() => {
                 journal::say(false, format!("order from root: {order:?}"));
                 let (taken, actions) = daemon.core.obey(order, machine::now());

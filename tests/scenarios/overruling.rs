@@ -35,8 +35,10 @@ fn a_waiting_shutdown_explains_itself_and_gives_way_to_root_or_to_a_new_annotati
 
     a.begin_shutdown("systemctl reboot");
 
-    let skip = format!("kubectl annotate --overwrite node {} drainhold/proceed=", a.name());
-    eventually("the terminal says how to skip the wait", || a.read("/root/terminal").contains(&skip));
+    let skip = [&format!("node={}", a.name()), "kubectl annotate --overwrite node $node drainhold/proceed=$(date +%s)"];
+    eventually("the terminal says how to skip the wait", || {
+        skip.iter().all(|line| a.read("/root/terminal").contains(line))
+    });
     eventually("the watch shows the pod", || a.read("/root/watch").contains("slow-0 running"));
     eventually("systemd shows the progress", || {
         a.sh("systemctl status drainhold").contains("draining: 0 of 1 pod gone")
@@ -54,7 +56,7 @@ fn a_waiting_shutdown_explains_itself_and_gives_way_to_root_or_to_a_new_annotati
     a.patch(json!({"metadata": {"annotations": {"drainhold/proceed": "now"}}}));
 
     a.finish_reboot();
-    assert_eq!(a.read("/root/terminal").matches("drainhold is moving").count(), 1, "one message");
+    assert_eq!(a.read("/root/terminal").matches("drainhold is evicting").count(), 1, "one message");
     assert_eq!(a.report()["outcome"], "overridden");
     let logged = a.journal_of(&["--output=json", "--identifier=drainhold", "PRIORITY=6"]);
     assert!(logged.contains("drain began"), "the journal has it as information: {logged}");

@@ -137,9 +137,8 @@ fn wall_message(budget: Duration, node: Option<&str>) -> String {
          \x20 Watch:          drainhold status --watch\n\
          \x20 Skip the wait:  sudo drainhold proceed\n\
          \x20 From afar:\n\
-         \x20   kubectl annotate --overwrite node \\\n\
-         \x20     {} \\\n\
-         \x20     {PROCEED}=$(date +%s)",
+         \x20   node={}\n\
+         \x20   kubectl annotate --overwrite node $node {PROCEED}=$(date +%s)",
         span(budget),
         node.unwrap_or("NODE")
     )
@@ -154,6 +153,10 @@ mod tests {
         let name = "n".repeat(63);
         let message = wall_message(Duration::from_secs(5405), Some(&name));
         assert!(message.lines().all(|line| line.len() < 79), "{message}");
-        assert!(message.ends_with(&format!("node \\\n      {name} \\\n      drainhold/proceed=$(date +%s)")));
+        // wall pads each line with blanks, so none can be continued with a backslash.
+        let pasted: Vec<_> =
+            message.lines().skip_while(|line| !line.contains("From afar")).skip(1).map(str::trim).collect();
+        let command = "kubectl annotate --overwrite node $node drainhold/proceed=$(date +%s)";
+        assert_eq!(pasted, [&format!("node={name}"), command]);
     }
 }

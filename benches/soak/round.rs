@@ -11,7 +11,7 @@ use crate::plan::{Fault, Moment, Round, Way};
 /// Beyond the budget, counted from the command: until logind goes ahead, and until systemd has stopped the unit.
 const LOGIND_SLACK: f64 = 2.0;
 const UNIT_SLACK: f64 = 5.0;
-/// A daemon that is frozen or not yet restarted can't let go. Then logind's limit counts: this much above the budget.
+/// A daemon that is being restarted as the budget ends can't let go. It has this much longer, as logind would give it.
 const LOGINDS_MARGIN: f64 = 5.0;
 const STEP_PATIENCE: f64 = 10.0;
 const RESTORE_PATIENCE: f64 = 90.0;
@@ -192,10 +192,9 @@ impl<'a> Play<'a> {
         let stopped = since_asked(journal.unit_stopped()).unwrap_or(off - asked);
         *held = delayed.unwrap_or(stopped);
         let is_short = struck.contains(&Fault::ShortBudget) && *lost == 0;
-        let is_frozen = struck.contains(&Fault::DaemonFrozen) || struck.contains(&Fault::DaemonPaused);
         let budget = f64::from(if is_short { SHORT_BUDGET } else { BUDGET });
         let is_back_late = journal.unit_started().is_some_and(|started| started > asked + budget);
-        let allowed = if is_frozen || is_back_late { f64::from(BUDGET) + LOGINDS_MARGIN } else { budget };
+        let allowed = if is_back_late { budget + LOGINDS_MARGIN } else { budget };
         if delayed.is_some_and(|delayed| delayed > allowed + LOGIND_SLACK) || stopped > allowed + UNIT_SLACK {
             let what =
                 format!("held for {held:.1} s, the unit stopped after {stopped:.1} s, and {allowed} s are allowed");

@@ -15,6 +15,7 @@ pub struct Lock(Arc<Mutex<Option<OwnedFd>>>);
 
 /// Lets go at its moment, unless it is dropped first.
 pub struct Backstop {
+    pub moment: Moment,
     _alive: Sender<()>,
 }
 
@@ -58,6 +59,6 @@ impl Lock {
         };
         let spawned = std::thread::Builder::new().name("backstop".into()).spawn(wait);
         journal::warn_if_failed(spawned.map(drop).context("cannot start the lock's backstop"));
-        Backstop { _alive: alive }
+        Backstop { moment, _alive: alive }
     }
 }

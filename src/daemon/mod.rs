@@ -3,6 +3,7 @@
 
 pub mod control;
 pub mod disk;
+mod heartbeat;
 mod herald;
 pub mod link;
 mod lock;
@@ -17,13 +18,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::control::RunFolder;
 use self::disk::DiskWatch;
+use self::heartbeat::Heartbeat;
 use self::herald::Herald;
 use self::link::Link;
 use self::lock::{Backstop, Lock};
@@ -42,8 +43,6 @@ use crate::report::journal;
 const DISK_PATIENCE: Duration = Duration::from_secs(5);
 /// The longest that the last conditions and Event may delay the exit.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-/// With no watchdog, signs of life are still needed to extend the time for stopping.
-const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Each turn of the core looks at every pod and volume. While it rests, observations gather; its timers still fire.
 const TURNS: ration::Terms =
     ration::Terms { parts: 50, burst: Duration::from_millis(20), longest_rest: Duration::from_millis(100) };
@@ -101,8 +100,8 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
     let mut first_files = Some(loaded.files.clone());
     let mut seen = vec![daemon.adopt(loaded)];
 
-    let period = sd_notify::watchdog_enabled().map_or(HEARTBEAT, |watchdog| HEARTBEAT.min(watchdog / 3));
-    let (mut heartbeat, mut terminated, mut system_stops) = (machine::now(), false, false);
+    let mut heartbeat = Heartbeat::new(sd_notify::watchdog_enabled());
+    let (mut terminated, mut system_stops) = (false, false);
     let mut reloads = JoinSet::new();
     let (mut turns, alarm) = (Ration::new(TURNS), Alarm::new()?);
     loop {
@@ -120,13 +119,12 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
             let root = root.to_owned();
             reloads.spawn(async move { Some(settings::load(&root).await).filter(|loaded| loaded.files != first) });
         }
-        if now >= heartbeat {
-            heartbeat = now + period;
-            let extension = terminated.then_some(NotifyState::ExtendTimeoutUsec((HEARTBEAT * 3).as_micros() as u32));
-            systemd::notify(&Vec::from_iter(extension.into_iter().chain([NotifyState::Watchdog])));
+        let budget_end = daemon.backstop.as_ref().filter(|_| daemon.draining).map(|backstop| backstop.moment);
+        if let Some(beat) = heartbeat.beat(budget_end, now) {
+            systemd::notify(&beat);
         }
 
-        let wake = daemon.wake.min(heartbeat).min(daemon.herald.due).min(daemon.exit_by.unwrap_or(Moment::NEVER));
+        let wake = daemon.wake.min(heartbeat.due).min(daemon.herald.due).min(daemon.exit_by.unwrap_or(Moment::NEVER));
         let news = async {
             if !rest.is_zero() {
                 machine::sleep_until(now + rest).await;
@@ -137,7 +135,8 @@ pub async fn run(root: &Path) -> anyhow::Result<()> {
             Some(news) = news => seen.push(news),
             () = alarm.ring(wake) => {}
             _ = async { tokio::select! { it = terminate.recv() => it, it = interrupt.recv() => it } }, if !terminated => {
-                (terminated, heartbeat) = (true, now);
+                terminated = true;
+                heartbeat.unit_is_stopping();
                 daemon.power.terminated();
             }
             _ = hangup.recv(), if reloads.is_empty() => {

@@ -32,6 +32,22 @@ fn a_daemon_that_is_killed_restarted_or_hung_in_mid_drain_carries_on_to_the_same
 }
 
 #[test]
+fn a_daemon_that_freezes_under_a_short_budget_is_replaced_in_time_to_let_go() {
+    let lab = Lab::new();
+    let (a, _) = lab.protected_database("");
+    a.begin_stuck_shutdown(&lab, "systemctl reboot");
+
+    a.sh("drainhold next-shutdown --budget 24s");
+    eventually("the watchdog is tighter", || a.sh("systemctl show --property=WatchdogUSec --value drainhold") != "30s");
+    a.sh("systemctl kill --signal=STOP drainhold");
+
+    a.finish_reboot();
+    assert!(a.journal().contains("Watchdog timeout"), "the watchdog ended the frozen daemon");
+    a.assert_let_go_by_itself();
+    a.wait_for_outcomes(&["timed-out"]);
+}
+
+#[test]
 fn a_crash_loop_is_not_silent_and_holds_a_shutdown_only_for_loginds_limit() {
     let lab = Lab::new();
     let a = lab.node();

@@ -80,6 +80,23 @@ fn is_status_report(entry: &Value) -> bool {
 }
 
 #[test]
+fn early_release_goes_ahead_of_the_pods_without_volumes() {
+    let lab = Lab::private();
+    let a = node_with_free_volumes(&lab, "volumes.early_release = true");
+    lab.deployment(Pod::new("web"));
+    a.install();
+    lab.wait_until_running();
+
+    let shutdown = a.power_off();
+
+    FREE.iter().for_each(|(name, _)| shutdown.assert_released(name));
+    let last_withdrawal = lab.withdrawals(&a).last().expect("something was withdrawn").time;
+    let head_start_ends = shutdown.time_of("a shutdown") + 15.0;
+    let web = lab.eviction("web");
+    assert!(web.time > last_withdrawal.min(head_start_ends), "{web:?} came before {last_withdrawal}\n{shutdown}");
+}
+
+#[test]
 fn early_release_is_off_by_default() {
     let lab = Lab::private();
     let a = node_with_free_volumes(&lab, "");

@@ -23,6 +23,9 @@ pub struct EarlyRelease {
     pace: Pace,
     #[serde(skip)]
     stage: Stage,
+    /// At the last turn, nothing stood in the way of a withdrawal.
+    #[serde(skip)]
+    safe: bool,
     /// A withdrawal was refused, or its answer lost.
     refused: bool,
 }
@@ -61,13 +64,23 @@ fn is_unstaged(volume: &Volume) -> bool {
 }
 
 impl EarlyRelease {
+    /// It is off the disk, and its detach is about to begin with no wait for the kubelet's report.
+    pub fn is_hastening(&self, volume: &Volume, roster: &Roster) -> bool {
+        match volume.state {
+            VolumeState::Wanted => self.safe && volume.was_staged && volume.is_being_left(roster),
+            VolumeState::InUse => self.safe && (is_unstaged(volume) || matches!(self.stage, Stage::Withdrawing(_))),
+            VolumeState::Attached => volume.withdrawn_at.is_some(),
+            _ => false,
+        }
+    }
+
     pub fn advance(&mut self, ledger: &mut Ledger, roster: &Roster, node: &Node, step: &mut Step) {
         let unknown_user = roster.members.values().any(|member| member.is_live() && !member.volumes_known);
         let unknown_mount =
             ledger.volumes.iter().any(|(id, it)| matches!(id, VolumeId::Unidentified(_)) && it.state.is_on_disk());
-        let safe = node.cordoned && roster.current && !unknown_user && !unknown_mount && !self.refused;
-        let unstaged: BTreeSet<VolumeId> =
-            ledger.volumes.iter().filter(|(_, volume)| safe && is_unstaged(volume)).map(|(id, _)| id.clone()).collect();
+        self.safe = node.cordoned && roster.current && !unknown_user && !unknown_mount && !self.refused;
+        let unstaged = ledger.volumes.iter().filter(|(_, volume)| self.safe && is_unstaged(volume));
+        let unstaged: BTreeSet<VolumeId> = unstaged.map(|(id, _)| id.clone()).collect();
 
         match std::mem::take(&mut self.stage) {
             Stage::Listed(before, node_version) if !before.is_disjoint(&unstaged) && node_version == node.version => {

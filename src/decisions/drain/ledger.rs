@@ -68,7 +68,11 @@ impl Volume {
 
     /// The kubelet is taking it down, or will once its pods have stopped, and needs nothing more from us.
     pub fn is_unstaging(&self, roster: &Roster) -> bool {
-        self.state.is_on_disk() && self.members(roster).all(|member| member.is_leaving() || !member.is_live())
+        self.state.is_on_disk() && self.is_being_left(roster)
+    }
+
+    pub fn is_being_left(&self, roster: &Roster) -> bool {
+        self.members(roster).all(|member| member.is_leaving() || !member.is_live())
     }
 }
 

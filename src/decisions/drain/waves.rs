@@ -15,8 +15,8 @@ use crate::decisions::step::Step;
 use crate::decisions::time::Moment;
 use crate::decisions::world::{Disk, Phase, VolumeId};
 
-/// How long the kubelet gets to delete a stopped pod's object by itself.
-const LINGER: Duration = Duration::from_millis(500);
+/// How long the kubelet gets to delete a stopped pod's object by itself. A busy one takes seconds.
+const LINGER: Duration = Duration::from_millis(100);
 /// An eviction that is unanswered for this long, as behind a hanging webhook, can be given up on like a refused one.
 const UNANSWERED: Duration = Duration::from_secs(5);
 
@@ -24,7 +24,8 @@ const UNANSWERED: Duration = Duration::from_secs(5);
 #[derive(Default)]
 struct Open {
     anything: bool,
-    /// A pod with a persistent volume has yet to be asked, or the kubelet is tearing one down.
+    /// A pod with a persistent volume has yet to be asked, the kubelet is tearing one down, or an early release has
+    /// yet to start its detach.
     volume_work: bool,
 }
 
@@ -94,6 +95,7 @@ impl Drain {
             let open = waves.entry(volume.order(&self.roster)).or_default();
             open.anything |= settings.volumes.wait;
             open.volume_work |= !matches!(id, VolumeId::Inline { .. }) && volume.is_unstaging(&self.roster);
+            open.volume_work |= self.early_release.is_hastening(volume, &self.roster);
         }
         waves
     }

@@ -153,6 +153,22 @@ fn early_release_starts_the_detach_at_the_unstage_and_is_off_by_default() {
 }
 
 #[test]
+fn early_release_keeps_pods_without_volumes_back_until_the_detach_has_begun_but_not_in_vain() {
+    let scenario = early([db(), pod("web", &[])]).with(|it| it.latency = 100..=100);
+    let world = scenario.clone().play();
+    let asked = |wanted: fn(&Request) -> bool| world.history.requests.iter().find(|(_, it)| wanted(it)).unwrap().0;
+    let detaching = asked(|request| matches!(request, Request::AskAttachment { .. }));
+    assert!(withdrawals(&world)[0] < detaching);
+    assert_eq!(world.asked_at("web"), [detaching]);
+
+    let with_no_withdrawal = |early_release| {
+        let scenario = scenario.clone().with(|it| it.settings.node.cordon = false);
+        scenario.with(|it| it.settings.volumes.early_release = early_release).play().asked_at("web")
+    };
+    assert_eq!(with_no_withdrawal(true), with_no_withdrawal(false));
+}
+
+#[test]
 fn early_release_never_fires_while_there_is_any_doubt() {
     let unstaging = |lasts| early([db()]).with(|it| it.volumes[0].unstage = lasts);
     let tolerant = pod("late", &[0]).with(|pod| pod.tolerates_cordon = true);

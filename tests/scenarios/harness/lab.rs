@@ -250,7 +250,14 @@ impl Lab {
 
     fn explain(&self) {
         eprintln!("--- storage log of {}\n{}", self.share.id, self.timeline());
-        eprintln!("--- pods\n{}", self.kubectl(&["get", "pods", "-o", "wide", "--request-timeout=5s"]).stdout);
+        let get = |what: &str, flag: &str| self.kubectl(&["get", what, flag, "--request-timeout=5s"]).stdout;
+        eprintln!("--- pods and attachments\n{}", get("pods,volumeattachments", "--output=wide"));
+        eprintln!("--- warnings\n{}", get("events", "--field-selector=type=Warning"));
+        for name in ["attacher", "controller-manager"] {
+            let log = fs::read_to_string(self.folder().join(format!("log/{name}.log"))).unwrap_or_default();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- the end of {name}.log\n{}\n", lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
         for node in self.nodes.borrow().iter() {
             eprintln!("--- drainhold's journal on {}\n{}", node.name(), node.journal());
             eprintln!("--- its report\n{}", node.try_sh("timeout 10 drainhold report").stdout);

@@ -189,8 +189,9 @@ impl Drain {
             }
             News::Removed { key, how, result } => {
                 self.contact.hear(&result, now);
+                let retry = self.roster.longest_retry(&result, self.terms.budget.is_some());
                 let member = self.roster.members.get_mut(&key);
-                effect.went = member.is_some_and(|member| member.answered(how, &result, step));
+                effect.went = member.is_some_and(|member| member.answered(how, &result, retry, step));
             }
             News::ClaimRead(claim, answer) => self.claims.answered(claim, answer, step),
             News::AttachmentsListed(answer) => self.detaches.listed(answer, &mut self.ledger, step),

@@ -16,6 +16,11 @@ use crate::decisions::time::Moment;
 use crate::decisions::world::{Disk, Owner, Phase, Pod, PodKey};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// The kubelet's credential cannot watch a disruption budget, so only asking again shows that it has opened. In a
+/// shutdown each pod asks this often, if few are refused.
+const BUDGET_RETRY: Duration = Duration::from_millis(300);
+/// Where many are refused, the node as a whole asks this often, until each pod is down to `LONGEST_RETRY`.
+const NODES_BUDGET_RETRY: Duration = Duration::from_millis(100);
 /// An owner may put this many more pods on the cordoned node than it had there, before it counts as passing the
 /// scheduler by.
 const SPARE_NEWCOMERS: usize = 2;
@@ -109,7 +114,7 @@ impl Member {
     }
 
     /// Returns whether the pod is now on its way. No refusal says that it is gone: only the watch does.
-    pub fn answered(&mut self, how: Removal, result: &Result<(), Failure>, step: &mut Step) -> bool {
+    pub fn answered(&mut self, how: Removal, result: &Result<(), Failure>, retry: Duration, step: &mut Step) -> bool {
         // The late refusal of an eviction that hung says nothing of the delete that has followed it.
         if self.given_up_at.is_some() && matches!((result, how), (Err(_), Removal::Evict(_))) {
             return false;
@@ -133,15 +138,15 @@ impl Member {
                 step.log_pod(false, &self.pod.id, "had stopped and was unmounted; its deletion was finished");
             }
             (Ok(()), Removal::Rehearse) => self.pace.answered(Moment::NEVER),
-            (Err(failure), _) => self.refused(how, failure, step),
+            (Err(failure), _) => self.refused(how, failure, retry, step),
         }
         false
     }
 
-    fn refused(&mut self, how: Removal, failure: &Failure, step: &mut Step) {
+    fn refused(&mut self, how: Removal, failure: &Failure, retry: Duration, step: &mut Step) {
         match failure.code {
             Some(400 | 403) => self.pace.answered(step.now + LONGEST_RETRY),
-            _ => self.pace.failed(step.now, failure, LONGEST_RETRY),
+            _ => self.pace.failed(step.now, failure, retry),
         }
         // A delete that got no answer, or timed out in the server, may have been carried out.
         if matches!(how, Removal::Delete(_)) && failure.code.is_some_and(|code| code <= 500) {
@@ -217,6 +222,15 @@ impl Roster {
         };
         member.deleted = true;
         Effect { joined: false, went: member.note_progress(step) }
+    }
+
+    /// The longest pause before a pod that got this answer is asked again.
+    pub fn longest_retry(&self, result: &Result<(), Failure>, in_shutdown: bool) -> Duration {
+        if !in_shutdown || !result.as_ref().is_err_and(|failure| failure.disruption_budget.is_some()) {
+            return LONGEST_RETRY;
+        }
+        let refused = self.members.values().filter(|member| member.state() == PodState::Refused);
+        refused.map(|_| NODES_BUDGET_RETRY).sum::<Duration>().clamp(BUDGET_RETRY, LONGEST_RETRY)
     }
 
     fn arrival(&self, pod: &Pod, cordoned: bool) -> Arrival {

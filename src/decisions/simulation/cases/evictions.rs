@@ -9,8 +9,24 @@ fn tries(guard: Guard) -> Vec<Ms> {
 
 #[test]
 fn a_refused_eviction_is_retried_after_100_ms_backing_off_to_1_s() {
-    for guard in [Guard::Budget, Guard::TwoBudgets, Guard::Conflict, Guard::Webhook(429), Guard::Webhook(500)] {
+    for guard in [Guard::TwoBudgets, Guard::Conflict, Guard::Webhook(429), Guard::Webhook(500)] {
         assert_eq!(tries(guard), [0, 100, 300, 700, 1500, 2500, 3500, 4500], "{guard:?}");
+    }
+}
+
+#[test]
+fn a_shutdown_sees_a_disruption_budget_open_within_300_ms_and_a_drain_by_hand_within_1_s() {
+    let guarded = || [db().guarded(Guard::Budget, 1600)];
+    assert_eq!(shutdown(guarded()).play().asked_at("db"), [0, 100, 300, 600, 900, 1200, 1500, 1800]);
+    assert_eq!(node(guarded()).at(0, by_hand(None)).play().asked_at("db"), [0, 100, 300, 700, 1500, 2500]);
+}
+
+#[test]
+fn the_more_pods_are_refused_the_more_slowly_each_asks() {
+    for (pods, pause) in [(3, 300), (5, 500), (10, 1000), (15, 1000)] {
+        let guarded = (0..pods).map(|number| pod(&format!("web{number}"), &[]).guarded(Guard::Budget, 6000));
+        let asked = shutdown(guarded).play().asked_at("web0");
+        assert_eq!(asked[6] - asked[5], pause, "{pods} pods");
     }
 }
 

@@ -59,6 +59,11 @@ fn node_exporter_serves_the_protection_the_marks_and_the_last_outcome() {
     wait_for(&a, "drainhold_node_marked", 1.0);
     wait_for(&a, "drainhold_drained_by_hand", 1.0);
 
+    let last_drain = || scrape(&a, "drainhold_last_drain_timestamp_seconds");
+    let of_the_reboot = last_drain().expect("the reboot's drain has a time");
+    a.sh("drainhold drain");
+    eventually("a drain is served with no restart after it", || last_drain() > Some(of_the_reboot));
+
     a.settings("buget = 60");
     a.sh("systemctl reload drainhold");
     wait_for(&a, "drainhold_settings_valid", 0.0);

@@ -39,9 +39,12 @@ class Api:
 
     def watch(self, path: str) -> Iterator[Json]:
         """Every object of a list, and then each again as it changes, for ever."""
+        # With no version the server first waits for its cache to reach etcd's revision. An etcd before 3.4.31 does
+        # not tell it that, so such a watch fails for as long as nothing of its kind changes.
+        query = f"{'&' if '?' in path else '?'}watch=1&resourceVersion=0"
         while True:
             try:
-                for line in self.request("GET", f"{path}{'&' if '?' in path else '?'}watch=1"):
+                for line in self.request("GET", path + query):
                     event = json.loads(line)
                     if event.get("type") in ("ADDED", "MODIFIED"):
                         yield event["object"]

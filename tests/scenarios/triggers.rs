@@ -129,8 +129,9 @@ fn the_race_with_the_kubelet_is_announced_hangs_nothing_and_is_reported_truthful
     let report = a.report();
     assert_mentions(&report["notes"], race);
     assert_ne!(report["outcome"], "drained", "one volume is never freed");
+    // The kubelet may be done with the other two, which stop at once, before the node is even cordoned.
+    lab.eviction("slow");
     for name in ["quick", "slow", "stuck"] {
-        lab.eviction(name);
         let is_detached = shutdown.has(&format!("a detached {name}"));
         assert_eq!(report.volume(name)["state"] == "detached", is_detached, "{name} in {:#}\n{shutdown}", *report);
     }

@@ -154,8 +154,9 @@ impl Drain {
         let lingers = |member: &Member| member.state() == PodState::Terminating && member.pod.phase == Phase::Finished;
         for (key, member) in self.roster.members.iter_mut().filter(|(_, member)| lingers(member)) {
             let Some(stopped_at) = member.stopped_at.filter(|at| step.reached(*at + LINGER)) else { continue };
-            if scanned < stopped_at {
-                scan_after = scan_after.max(Some(stopped_at));
+            // A scan of the same instant may have come first.
+            if scanned <= stopped_at {
+                scan_after = scan_after.max(Some(stopped_at + Duration::from_nanos(1)));
             } else if member.pace.is_due(step)
                 && let Some(stopped) = member.stopped(disk)
             {
